@@ -1,0 +1,98 @@
+//! The guard, and privileged containers.
+
+use super::*;
+use crate::gpu::RUN_PATH;
+
+fn void() -> Value {
+    json!([{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}])
+}
+
+#[test]
+fn each_mode_guards_its_own_kinds_of_pod() {
+    let plain = || limited("cpu", "1");
+    let (mut exempt, mut daemon) = (from_nextflow(plain()), plain());
+    exempt["metadata"]["annotations"]["gpuslot.io/guard"] = "off".into();
+    daemon["metadata"]["ownerReferences"] = json!([{"kind": "DaemonSet"}]);
+    let pods = [asking("none"), from_nextflow(plain()), plain(), exempt, daemon.clone()];
+    for (mode, expected) in [
+        (GuardMode::Off, [false; 5]),
+        (GuardMode::Workflows, [true, true, false, false, false]),
+        (GuardMode::All, [true, true, true, false, false]),
+        (GuardMode::Enforce, [true; 5]),
+    ] {
+        let is_guarded = |pod: Value| Cluster::guarding(mode).admitted(&pod)["spec"]["containers"][0]["env"] == void();
+        assert_eq!(pods.clone().map(is_guarded), expected, "{mode:?}");
+    }
+    let user = "system:serviceaccount:kube-system:daemon-set-controller";
+    assert_eq!(Cluster { user, ..Cluster::guarding(GuardMode::Enforce) }.admitted(&daemon), daemon);
+}
+
+#[test]
+fn every_container_with_no_gpu_of_any_kind_is_guarded_but_not_in_a_template() {
+    let cluster = Cluster::guarding(GuardMode::All);
+    let mut pod = pod(
+        json!({}),
+        json!([
+            {"name": "own", "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "valueFrom": {"secretKeyRef": {}}}]},
+            {"name": "claim", "resources": {"claims": [{"name": "gpu"}]}},
+            {"name": "amd", "resources": {"limits": {"amd.com/gpu": "1"}}},
+        ]),
+    );
+    pod["spec"]["initContainers"] = json!([{"name": "init"}]);
+    let spec = &cluster.admitted(&pod)["spec"];
+    let envs = [0, 1, 2].map(|position| spec["containers"][position]["env"].clone());
+    assert_eq!((envs, &spec["initContainers"][0]["env"]), ([void(), Value::Null, Value::Null], &void()));
+    assert_eq!(cluster.admitted(&job_of(&pod)), job_of(&pod));
+}
+
+#[test]
+fn a_gpu_container_loses_only_variables_that_point_outside() {
+    let cluster = Cluster::new("");
+    for (name, value, stays) in [
+        ("NVIDIA_VISIBLE_DEVICES", "all", false),
+        ("CUDA_VISIBLE_DEVICES", "2,3", false),
+        ("CUDA_VISIBLE_DEVICES", "0,0", false),
+        ("CUDA_VISIBLE_DEVICES", "GPU-1234", false),
+        ("CUDA_VISIBLE_DEVICES", "1, 0", true),
+        ("CUDA_VISIBLE_DEVICES", "-1", true),
+        ("OTHER", "all", true),
+    ] {
+        let mut pod = asking("2");
+        pod["spec"]["containers"][0]["env"] = json!([{"name": name, "value": value}]);
+        let (pod, warnings) = cluster.create(&pod).unwrap();
+        assert_eq!(pod["spec"]["containers"][0]["env"][0]["value"] == value, stays, "{name}={value}");
+        assert_eq!(warnings.contains(name), !stays, "{warnings}");
+    }
+}
+
+#[test]
+fn a_privileged_command_is_wrapped_only_where_that_is_wanted_and_sure_to_work() {
+    let privileged = |name: &str, field: &str, annotations: Value| {
+        let resources = json!({"limits": {GPU: "1"}});
+        pod(
+            annotations,
+            json!([{"name": name, field: ["work"], "resources": resources, "securityContext": {"privileged": true}}]),
+        )
+    };
+    let nextflow = from_nextflow(privileged("nf-1", "args", json!({})));
+    let opted_in = |field| privileged("main", field, json!({"gpuslot.io/run": "true"}));
+    let mut cluster = Cluster::new("");
+    for (pod, field) in [
+        (nextflow.clone(), "args"),
+        (privileged("snakemake", "command", json!({})), "command"),
+        (opted_in("command"), "command"),
+    ] {
+        let spec = &cluster.admitted(&pod)["spec"];
+        assert_eq!(spec["containers"][0][field], json!([RUN_PATH, "--", "work"]));
+        assert!(selects(spec, &cluster.nodes[0].1) && !selects(spec, &Labels::new()));
+    }
+
+    let assert_only_warned = |cluster: &Cluster, pod: &Value, advice| {
+        let (pod, warnings) = cluster.create(pod).unwrap();
+        assert!(!pod.to_string().contains(RUN_PATH) && warnings.contains(advice), "{warnings}");
+    };
+    assert_only_warned(&cluster, &privileged("main", "command", json!({})), "annotate it gpuslot.io/run");
+    assert_only_warned(&cluster, &opted_in("args"), "give it a command");
+    cluster.catalog.shapes.iter_mut().find(|shape| shape.pool(GPU).is_some()).unwrap().has_run = false;
+    assert_only_warned(&cluster, &nextflow, "use the UUIDs");
+}

@@ -1,0 +1,145 @@
+//! What holds for any pod, tried on seeded random ones.
+
+use fastrand::Rng;
+
+use super::*;
+
+const POLICY: &str = "
+types: {h200: {nodeSelector: {pool: h200}, tolerations: [{key: pool, operator: Exists}]}, large: {anyOf: [h100, b200]}}
+rules:
+  - {match: {labels: {team: a}}, defaultType: a100, nodeSelector: {queue: gpu}, maxCount: 6}
+  - {match: {labels: {team: b}}, runtimeClassName: nvidia, tolerations: [{key: b, value: b}]}
+";
+const REQUESTS: [&str; 12] = [
+    "1",
+    "gpu",
+    "none",
+    "h100",
+    "H100|a100:2",
+    "m10",
+    "h200:2",
+    "large",
+    "memory: 40GB",
+    "1g.10gb",
+    "shared: true",
+    "?",
+];
+const RESOURCES: [&str; 9] =
+    [GPU, GPU, "cpu", "h100.com/gpu", "gpuslot.io/m10", "NVIDIA_A10", "amd.com/gpu", "x.com/gpu", "a~b/c"];
+
+fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())]
+}
+
+/// Sets the field one time in `odds`.
+fn maybe(random: &mut Rng, odds: u8, object: &mut Value, key: &str, value: Value) {
+    if random.u8(..odds) == 0 {
+        object[key] = value;
+    }
+}
+
+fn container(random: &mut Rng, name: &str) -> Value {
+    let mut resources = json!({"future": 1});
+    let resource = pick(random, &RESOURCES);
+    for list in ["requests", "limits"] {
+        let amounts = json!({resource: pick(random, &["0", "1", "1", "2"])});
+        maybe(random, 2, &mut resources, list, amounts);
+    }
+    let variable = |name| json!({"name": name, "value": "3", "future": 1});
+    let env =
+        json!([variable("CUDA_VISIBLE_DEVICES"), {"name": "KEPT", "future": 1}, variable("NVIDIA_VISIBLE_DEVICES")]);
+    let mut container = json!({"name": name, "future": {"a/b": [1]}});
+    maybe(random, 2, &mut container, "resources", resources);
+    maybe(random, 3, &mut container, "env", env);
+    maybe(random, 2, &mut container, "command", json!(["work"]));
+    maybe(random, 5, &mut container, "securityContext", json!({"privileged": true, "future": 1}));
+    container
+}
+
+fn any_pod(random: &mut Rng) -> Value {
+    let (mut metadata, mut annotations, mut labels) = (json!({"name": "p", "future": 1}), json!({}), json!({}));
+    for (odds, key) in [(2, "gpuslot.io/accelerator"), (6, "accelerator.gpuslot.io/main")] {
+        let request = pick(random, &REQUESTS).into();
+        maybe(random, odds, &mut annotations, key, request);
+    }
+    maybe(random, 4, &mut annotations, "gpuslot.io/run", "true".into());
+    maybe(random, 3, &mut labels, "nextflow.io/app", "nextflow".into());
+    labels["team"] = pick(random, &["a", "b", "c"]).into();
+    metadata["labels"] = labels;
+    if annotations != json!({}) {
+        metadata["annotations"] = annotations;
+    }
+    let containers: Vec<_> =
+        ["main", "side"][..random.usize(1..=2)].iter().map(|name| container(random, name)).collect();
+    let mut spec = json!({"containers": containers, "future": 1});
+    let init = json!([container(random, "init")]);
+    maybe(random, 4, &mut spec, "initContainers", init);
+    maybe(random, 4, &mut spec, "tolerations", json!([{"key": "own", "future": 1}]));
+    let term = |value| json!({"matchExpressions": [{"key": "zone", "operator": "In", "values": [value]}], "future": 1});
+    let required = json!({"nodeSelectorTerms": [term("a"), term("b")], "future": 1});
+    let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}, "future": 1});
+    maybe(random, 4, &mut spec, "affinity", affinity);
+    json!({"kind": "Pod", "metadata": metadata, "spec": spec})
+}
+
+/// Fields that we know nothing of, apart from those in variables that the guard removes.
+fn unknown_fields(value: &Value) -> usize {
+    match value {
+        Value::Object(_) if value["name"].as_str().is_some_and(|name| name.ends_with("_VISIBLE_DEVICES")) => 0,
+        Value::Object(fields) => {
+            usize::from(fields.contains_key("future")) + fields.values().map(unknown_fields).sum::<usize>()
+        }
+        Value::Array(items) => items.iter().map(unknown_fields).sum(),
+        _ => 0,
+    }
+}
+
+fn for_each_admitted(seed: u64, make: fn(&Value) -> Value, check: impl Fn(&Cluster, &Value, &Value)) {
+    let (cluster, mut random, mut changed) = (Cluster::new(POLICY), Rng::with_seed(seed), 0);
+    for _ in 0..1500 {
+        let object = make(&any_pod(&mut random));
+        if let Ok((admitted, _)) = cluster.create(&object) {
+            changed += usize::from(admitted != object);
+            check(&cluster, &object, &admitted);
+        }
+    }
+    assert!(changed > 400, "{changed}");
+}
+
+#[test]
+fn a_second_pass_changes_nothing_and_unknown_fields_survive() {
+    for make in [Value::clone, job_of] {
+        for_each_admitted(5, make, |cluster, object, admitted| {
+            let again = cluster.create(admitted).unwrap_or_else(|cause| panic!("{cause}: {object}")).0;
+            assert!(again == *admitted, "{object}\nbecame {admitted}\nand then {}", json_patch::diff(admitted, &again));
+            assert!(unknown_fields(admitted) >= unknown_fields(object), "{object}\nbecame {admitted}");
+        });
+    }
+}
+
+#[test]
+fn an_affinity_is_narrowed_and_never_widened() {
+    for_each_admitted(6, Value::clone, |cluster, pod, admitted| {
+        for (_, labels) in &cluster.nodes {
+            assert!(selects(&pod["spec"], labels) || !selects(&admitted["spec"], labels), "{pod}");
+        }
+    });
+}
+
+#[test]
+fn a_job_that_is_sent_again_gets_its_stored_template_back_whatever_the_cluster_has_become() {
+    let later = Cluster { policy: Policy::parse("rules: [{maxCount: 0}]").unwrap(), ..Cluster::new("") };
+    for_each_admitted(7, job_of, |_, job, stored| {
+        let change = Change::UpdatedJob { job: view(job), stored: view(stored) };
+        let (updated, warnings) = later.review(job, change).unwrap();
+        // The API server compares after decoding, where an empty map is no map.
+        let tidy = |job: &Value| {
+            job.to_string()
+                .replace(r#""limits":{},"#, "")
+                .replace(r#","limits":{}"#, "")
+                .replace(r#","requests":{}"#, "")
+        };
+        assert_eq!(tidy(&updated), tidy(stored), "{job}");
+        assert_eq!(warnings, "", "{job}");
+    });
+}

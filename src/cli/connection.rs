@@ -1,0 +1,89 @@
+//! Reaching the cluster as kubectl would.
+
+use std::fmt::Debug;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use kube::api::ListParams;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+
+use crate::admission::Settings;
+use crate::admission::policy::Policy;
+use crate::cluster::install::{self, CONFIGURATION, POLICY_ERROR, POLICY_IN_FORCE};
+
+const CONNECT_TIME: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Connection {
+    /// The kubeconfig file to use
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long)]
+    context: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Installation {
+    pub settings: Settings,
+    pub policy: Policy,
+    pub policy_error: Option<String>,
+}
+
+impl Connection {
+    pub async fn client(&self) -> Result<Client> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let config = async {
+            anyhow::Ok(match (&self.kubeconfig, &self.context) {
+                (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+                (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+                (None, None) => Config::infer().await?,
+            })
+        };
+        let mut config = config.await.context("cannot find a cluster; check KUBECONFIG, --kubeconfig and --context")?;
+        config.connect_timeout = Some(CONNECT_TIME);
+        Ok(config.try_into()?)
+    }
+}
+
+pub fn has_code(error: &kube::Error, code: u16) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == code)
+}
+
+/// `None` where the user may not read it.
+pub fn if_allowed<T>(outcome: kube::Result<T>) -> kube::Result<Option<T>> {
+    match outcome {
+        Err(error) if has_code(&error, 403) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub async fn list<K>(client: &Client, params: ListParams) -> kube::Result<Vec<K>>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+{
+    Ok(Api::<K>::all(client.clone()).list(&params).await?.items)
+}
+
+/// `None` where gpuslot is not installed.
+pub async fn installation(client: &Client) -> Result<Option<Installation>> {
+    let found = Api::<MutatingWebhookConfiguration>::all(client.clone()).get_opt(CONFIGURATION).await;
+    let Some(configuration) =
+        found.context("cannot read gpuslot's webhook configuration, which the role gpuslot-viewer allows")?
+    else {
+        return Ok(None);
+    };
+    let in_force = configuration.annotations().get(POLICY_IN_FORCE).map_or("", String::as_str);
+    Ok(Some(Installation {
+        settings: install::settings(&configuration)?,
+        policy: Policy::parse(in_force)
+            .map_err(anyhow::Error::msg)
+            .context("cannot read the cluster's policy; use the cluster's release of gpuslot")?,
+        policy_error: configuration.annotations().get(POLICY_ERROR).cloned(),
+    }))
+}

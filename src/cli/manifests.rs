@@ -1,0 +1,85 @@
+//! Reading the files that `gpuslot explain` is given.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Error, Result, ensure};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::admission::Settings;
+use crate::admission::policy::Policy;
+use crate::cluster::node::Node;
+use crate::text;
+
+/// Room for every Node of the largest cluster.
+const LARGEST_FILE: u64 = 256 << 20;
+
+/// `-` is standard input.
+fn read(path: &Path) -> Result<String> {
+    let source: Box<dyn Read> =
+        if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
+    let text = std::io::read_to_string(source.take(LARGEST_FILE + 1))?;
+    ensure!(text.len() as u64 <= LARGEST_FILE, "it is larger than {} MiB", LARGEST_FILE >> 20);
+    Ok(text)
+}
+
+fn reading<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    read(path).and_then(|text| parse(&text)).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// The objects of each document, with lists opened.
+fn objects_in(source: &str) -> Result<Vec<Value>> {
+    let mut objects = Vec::new();
+    for mut document in text::yaml_documents(source).map_err(Error::msg)? {
+        match document.get_mut("items").map(Value::take).unwrap_or(document) {
+            Value::Array(items) => objects.extend(items),
+            single => objects.push(single),
+        }
+    }
+    ensure!(objects.iter().all(Value::is_object), "it holds something that is no Kubernetes object");
+    Ok(objects)
+}
+
+pub fn view<View: DeserializeOwned>(object: &Value) -> Result<View> {
+    serde_path_to_error::deserialize(object).map_err(|error| {
+        let advice = if error.to_string().contains("expected a string") { "; put the value in quotes" } else { "" };
+        Error::msg(format!("{error}{advice}"))
+    })
+}
+
+pub fn objects(path: &Path) -> Result<Vec<Value>> {
+    reading(path, objects_in)
+}
+
+pub fn nodes(path: &Path) -> Result<Vec<Node>> {
+    reading(path, |source| {
+        let objects = objects_in(source)?;
+        ensure!(!source.trim().is_empty(), "it is empty; make it with `kubectl get nodes -o yaml`");
+        let all_nodes = objects.iter().all(|object| {
+            object.get("kind").is_none_or(|kind| kind == "Node") && object["metadata"]["name"].is_string()
+        });
+        ensure!(all_nodes, "it holds something that is no Node; make it with `kubectl get nodes -o yaml`");
+        objects.iter().map(view).collect()
+    })
+}
+
+/// A policy alone, or the chart's values, which then also give the settings.
+pub fn policy(path: &Path, settings: &mut Settings) -> Result<Policy> {
+    reading(path, |source| {
+        let values = text::yaml(source).map_err(Error::msg)?;
+        let has = |key: &str| values.get(key).is_some();
+        let lacks_policy = !has("policy") && ["image", "gpuResources", "resourceName", "guard"].into_iter().any(has);
+        let policy = Policy::parse(if lacks_policy { "" } else { source }).map_err(Error::msg)?;
+        if let Some(named) = values.get("gpuResources") {
+            settings.gpu_resources = view(named).context("gpuResources")?;
+        }
+        if let Some(name) = values.get("resourceName") {
+            settings.resource = view(name).context("resourceName")?;
+        }
+        if let Some(mode) = values.get("guard") {
+            settings.guard = view(mode).context("guard")?;
+        }
+        Ok(policy)
+    })
+}

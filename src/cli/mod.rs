@@ -1,0 +1,73 @@
+//! The commands that run on a laptop.
+
+pub mod completions;
+mod connection;
+mod cordon;
+mod doctor;
+mod explain;
+mod fit;
+mod manifests;
+mod status;
+mod terminal;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use kube::CustomResourceExt;
+
+use crate::gpu::node::GpuNode;
+
+/// The command ran, and what it found is bad news.
+const BAD_NEWS: u8 = 1;
+const CANNOT_RUN: u8 = 2;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List every GPU: what it is, whether it is free, and who has it
+    Status(status::Arguments),
+    /// Show what the webhook would do with a manifest, and who decides what
+    Explain(explain::Arguments),
+    /// Check the installation, or say why a pod has no GPU yet
+    Doctor(doctor::Arguments),
+    /// Take a GPU out of service
+    Cordon(cordon::CordonArguments),
+    /// Put a GPU back in service, and forget its fault
+    Uncordon(cordon::Target),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the GpuNode CustomResourceDefinition
+    #[command(hide = true)]
+    Crd,
+}
+
+pub fn run(command: Command, definition: fn() -> clap::Command) -> ExitCode {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let error = match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(dispatch(command, definition))) {
+        Ok(true) => return ExitCode::SUCCESS,
+        Ok(false) => return BAD_NEWS.into(),
+        Err(error) => error,
+    };
+    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    let cause = error.root_cause().to_string();
+    let message =
+        Some(error.to_string()).filter(|step| *step != cause).map_or(cause.clone(), |step| format!("{step}: {cause}"));
+    terminal::note(&format!("error: {message}"));
+    CANNOT_RUN.into()
+}
+
+/// Returns whether all is well.
+async fn dispatch(command: Command, definition: fn() -> clap::Command) -> Result<bool> {
+    match command {
+        Command::Explain(arguments) => return explain::run(arguments).await,
+        Command::Doctor(arguments) => return doctor::run(arguments).await,
+        Command::Status(arguments) => status::run(arguments).await?,
+        Command::Cordon(arguments) => cordon::cordon(arguments).await?,
+        Command::Uncordon(target) => cordon::uncordon(target).await?,
+        Command::Completions { shell } => terminal::print(&completions::script(shell, definition())?)?,
+        Command::Crd => terminal::print(&terminal::yaml(&GpuNode::crd())?)?,
+    }
+    Ok(true)
+}

@@ -1,0 +1,83 @@
+//! Lean views of the cluster's objects. They keep only what we read, since a large cluster's
+//! whole Nodes and Pods would take far more memory and time.
+
+pub mod install;
+pub mod node;
+pub mod pod;
+
+use kube::api::ObjectMeta;
+use serde::{Deserialize, Deserializer};
+
+use crate::gpu::Labels;
+
+/// Who writes, in the API server's records.
+pub const FIELD_MANAGER: &str = "gpuslot";
+
+/// The number that a Kubernetes quantity stands for.
+pub fn quantity(text: &str) -> Option<f64> {
+    let text = text.trim();
+    let (number, suffix) = text.split_at(text.trim_end_matches(|c: char| c.is_ascii_alphabetic()).len());
+    let power =
+        |letter| ["k", "M", "G", "T", "P", "E"].iter().position(|known| *known == letter).map(|at| at as i32 + 1);
+    let number: f64 = number.parse().ok()?;
+    Some(match suffix {
+        "" => number,
+        "m" => number / 1e3,
+        "Ki" => number * 1024.0,
+        _ => match suffix.strip_suffix('i') {
+            Some(letter) => number * 1024f64.powi(power(letter)?),
+            None => number * 1e3f64.powi(power(suffix)?),
+        },
+    })
+}
+
+/// Skips `managedFields`, which is most of an object's metadata.
+fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Lean {
+        name: Option<String>,
+        namespace: Option<String>,
+        uid: Option<String>,
+        resource_version: Option<String>,
+        deletion_timestamp: Option<k8s_openapi::apimachinery::pkg::apis::meta::v1::Time>,
+        labels: Option<Labels>,
+        annotations: Option<Labels>,
+    }
+    let Lean { name, namespace, uid, resource_version, deletion_timestamp, labels, mut annotations } =
+        Lean::deserialize(deserializer)?;
+    annotations.iter_mut().for_each(|all| all.retain(|key, _| key.contains("gpuslot.io/") || key.starts_with("nfd.")));
+    Ok(ObjectMeta {
+        name,
+        namespace,
+        uid,
+        resource_version,
+        deletion_timestamp,
+        labels,
+        annotations,
+        ..ObjectMeta::default()
+    })
+}
+
+/// Quantities as text, though a manifest written by hand may have them as numbers.
+fn quantities<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
+    let raw = std::collections::BTreeMap::<String, serde_json::Value>::deserialize(deserializer)?;
+    let as_text = |value| match value {
+        serde_json::Value::String(text) => text,
+        other => other.to_string(),
+    };
+    Ok(raw.into_iter().map(|(name, value)| (name, as_text(value))).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn quantities_read_as_kubernetes_reads_them() {
+        for (text, number) in
+            [("2", 2.0), ("2000m", 2.0), ("1k", 1e3), ("1Ki", 1024.0), ("3Gi", 3221225472.0), ("1e3", 1e3), ("1G", 1e9)]
+        {
+            assert_eq!(super::quantity(text), Some(number), "{text}");
+        }
+        assert_eq!(["", "inf", "1x", "1/2"].map(super::quantity), [None; 4]);
+    }
+}

@@ -1,0 +1,103 @@
+use k8s_openapi::api::core::v1;
+use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::quantity;
+use crate::gpu::Labels;
+
+/// Labels that name a workflow task, the most telling first.
+const TASK_LABELS: [&str; 7] = [
+    "nextflow.io/taskName",
+    "task_id",
+    "tekton.dev/pipelineTask",
+    "tekton.dev/taskRun",
+    "task-name",
+    "workflows.argoproj.io/workflow",
+    "spark-app-name",
+];
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
+#[resource(inherit = v1::Pod)]
+#[serde(default)]
+pub struct Pod {
+    #[serde(deserialize_with = "super::lean_metadata")]
+    pub metadata: ObjectMeta,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    pub node_name: Option<String>,
+    pub node_selector: Option<Labels>,
+    pub affinity: Value,
+    pub containers: Vec<Container>,
+    pub init_containers: Vec<Container>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    pub name: String,
+    pub restart_policy: Option<String>,
+    pub resources: Resources,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Resources {
+    pub requests: Labels,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub phase: String,
+    /// Set once kubelet has admitted the pod.
+    pub start_time: Option<String>,
+}
+
+impl Container {
+    fn requested(&self, resource: &str) -> f64 {
+        self.resources.requests.get(resource).and_then(|amount| quantity(amount)).unwrap_or(0.0)
+    }
+}
+
+impl Pod {
+    pub fn has_ended(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.namespace().unwrap_or_default(), self.name_any())
+    }
+
+    pub fn task(&self) -> Option<&String> {
+        TASK_LABELS.iter().find_map(|key| self.labels().get(*key))
+    }
+
+    pub fn required_terms(&self) -> &[Value] {
+        let required = &self.spec.affinity["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        required["nodeSelectorTerms"].as_array().map_or(&[], Vec::as_slice)
+    }
+
+    pub fn resource_names(&self) -> impl Iterator<Item = &String> {
+        let containers = self.spec.containers.iter().chain(&self.spec.init_containers);
+        containers.flat_map(|container| container.resources.requests.keys())
+    }
+
+    /// Init containers that end before the pod's work starts. PodResources does not list them.
+    pub fn brief_containers(&self) -> impl Iterator<Item = &Container> {
+        self.spec.init_containers.iter().filter(|container| container.restart_policy.is_none())
+    }
+
+    /// What the scheduler charges the node.
+    pub fn requested(&self, resource: &str) -> f64 {
+        let sidecars = self.spec.init_containers.iter().filter(|container| container.restart_policy.is_some());
+        let lasting = self.spec.containers.iter().chain(sidecars).map(|container| container.requested(resource)).sum();
+        self.brief_containers().map(|container| container.requested(resource)).fold(lasting, f64::max)
+    }
+}

@@ -1,0 +1,140 @@
+//! The host's files: where the driver is, and what the kernel says of it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+pub const LIBRARY: &str = "libnvidia-ml.so.1";
+/// Below the driver root: itself, then where the GPU Operator, GKE and Talos install a driver.
+const INSTALLATIONS: [&str; 4] = ["", "run/nvidia/driver", "home/kubernetes/bin/nvidia", "usr/local/glibc"];
+const LIBRARY_FOLDERS: [&str; 9] = [
+    "usr/lib64",
+    "usr/lib/x86_64-linux-gnu",
+    "usr/lib/aarch64-linux-gnu",
+    "lib64",
+    "lib/x86_64-linux-gnu",
+    "lib/aarch64-linux-gnu",
+    "usr/lib",
+    "usr/local/lib",
+    "run/opengl-driver/lib",
+];
+const MOST_SYMLINKS: u32 = 40;
+
+#[derive(Clone, Debug)]
+pub struct Host {
+    /// Where this process sees the host's `/`.
+    pub root: PathBuf,
+    /// Where this process sees the driver root.
+    pub driver_root: PathBuf,
+}
+
+/// The file that `path` names for a process whose root is `root`, absolute symlinks included.
+/// `openat2` does this, but needs Linux 5.6, and GPU nodes still run 4.18.
+pub fn resolve_in(root: &Path, path: &Path) -> Option<PathBuf> {
+    let (mut resolved, mut rest, mut links) = (PathBuf::new(), path.to_owned(), 0);
+    loop {
+        let mut components = rest.components();
+        let Some(component) = components.next() else {
+            return Some(root.join(resolved));
+        };
+        let mut next = components.as_path().to_owned();
+        match component {
+            Component::RootDir => resolved.clear(),
+            Component::ParentDir => drop(resolved.pop()),
+            Component::Normal(name) => {
+                let here = root.join(&resolved).join(name);
+                if !here.symlink_metadata().ok()?.is_symlink() {
+                    resolved.push(name);
+                } else if links < MOST_SYMLINKS {
+                    links += 1;
+                    next = here.read_link().ok()?.join(next);
+                } else {
+                    return None;
+                }
+            }
+            Component::CurDir | Component::Prefix(_) => {}
+        }
+        rest = next;
+    }
+}
+
+impl Host {
+    /// The library, and the installation that it belongs to, relative to the driver root.
+    pub fn find_library(&self) -> Option<(PathBuf, &'static str)> {
+        INSTALLATIONS.into_iter().find_map(|installation| {
+            let root = resolve_in(&self.driver_root, installation.as_ref())?;
+            let mut candidates =
+                LIBRARY_FOLDERS.iter().filter_map(|folder| resolve_in(&root, &Path::new(folder).join(LIBRARY)));
+            Some((candidates.find(|path| path.is_file())?, installation))
+        })
+    }
+
+    pub fn read(&self, path: &str) -> Option<String> {
+        let bytes = fs::read(self.root.join(path)).ok()?;
+        Some(String::from_utf8_lossy(&bytes).trim().into())
+    }
+
+    pub fn has(&self, path: impl AsRef<Path>) -> bool {
+        resolve_in(&self.root, path.as_ref()).is_some()
+    }
+
+    pub fn boot_id(&self) -> String {
+        self.read("proc/sys/kernel/random/boot_id").unwrap_or_default()
+    }
+
+    /// Differs after a reboot, and after the module is loaded again: sysfs does not reuse inode numbers.
+    pub fn driver_epoch(&self, driver_version: &str) -> String {
+        let module = self.root.join("sys/module/nvidia").metadata().map_or(0, |folder| folder.ino());
+        format!("{}/{driver_version}/{module}", self.boot_id())
+    }
+
+    pub fn pci_file(&self, address: &str, file: &str) -> Option<String> {
+        self.read(&format!("sys/bus/pci/devices/{address}/{file}"))
+    }
+
+    /// Whether an NVIDIA display or 3D controller is on the PCI bus, and not passed through to a guest.
+    pub fn has_gpu_hardware(&self) -> bool {
+        let devices = fs::read_dir(self.root.join("sys/bus/pci/devices")).into_iter().flatten().flatten();
+        devices.into_iter().any(|device| {
+            let file = |name| self.pci_file(&device.file_name().to_string_lossy(), name).unwrap_or_default();
+            file("vendor") == "0x10de"
+                && file("class").starts_with("0x03")
+                && !device.path().join("driver").read_link().is_ok_and(|driver| driver.ends_with("vfio-pci"))
+        })
+    }
+
+    /// The minor number of each MIG capability, such as `gpu0/gi1/access`.
+    pub fn mig_minors(&self) -> BTreeMap<String, u32> {
+        let table = self.read("proc/driver/nvidia-caps/mig-minors").unwrap_or_default();
+        let rows = table.lines().filter_map(|line| line.split_once(' '));
+        rows.filter_map(|(capability, minor)| Some((capability.into(), minor.trim().parse().ok()?))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn symlinks_resolve_inside_the_root_and_never_leave_it() {
+        let root = tempfile::tempdir().unwrap();
+        let root = root.path();
+        fs::create_dir_all(root.join("usr/lib")).unwrap();
+        fs::write(root.join("usr/lib/real"), "").unwrap();
+        for (link, target) in [
+            ("lib", "usr/lib"),
+            ("usr/lib/a", "/lib/b"),
+            ("usr/lib/b", "../../../../lib/real"),
+            ("loop", "/loop"),
+            ("out", "/etc"),
+        ] {
+            symlink(target, root.join(link)).unwrap();
+        }
+        assert_eq!(resolve_in(root, "/lib/a".as_ref()), Some(root.join("usr/lib/real")));
+        assert_eq!(resolve_in(root, "loop".as_ref()), None);
+        assert_eq!(resolve_in(root, "out/passwd".as_ref()), None);
+    }
+}

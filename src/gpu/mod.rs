@@ -1,0 +1,89 @@
+//! Plain data that every part shares: a GPU, its type, and how a node advertises it.
+
+pub mod model;
+pub mod node;
+pub mod nvidia_labels;
+pub mod pool;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use model::{Capability, Card, GpuType};
+
+pub const DEFAULT_RESOURCE: &str = "nvidia.com/gpu";
+/// Where a GPU container finds `gpuslot-run`.
+pub const RUN_PATH: &str = "/opt/gpuslot/gpuslot-run";
+
+pub type Labels = BTreeMap<String, String>;
+
+/// What NVML says of a GPU. Only the UUID is certain.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Gpu {
+    pub uuid: String,
+    /// NVML's index, which `nvidia-smi` shows.
+    pub index: u32,
+    pub minor: Option<u32>,
+    /// As sysfs spells it: `0000:3b:00.0`.
+    pub pci: Option<String>,
+    pub numa: Option<u32>,
+    pub model: Option<String>,
+    #[serde(rename = "memoryMiB")]
+    pub memory_mib: Option<u64>,
+    pub capability: Option<Capability>,
+    pub mig_capable: bool,
+    /// Present in MIG mode.
+    pub slices: Option<Vec<Slice>>,
+    /// How well it is connected to each other GPU, by UUID. More is better.
+    #[serde(skip)]
+    pub links: BTreeMap<String, u32>,
+    /// The NVLink fabric that it is part of.
+    pub clique: Option<String>,
+}
+
+/// A MIG device.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Slice {
+    pub uuid: String,
+    pub index: u32,
+    /// Such as `1g.10gb`.
+    pub profile: Option<String>,
+    pub gpu_instance: Option<u32>,
+    pub compute_instance: Option<u32>,
+    #[serde(rename = "memoryMiB")]
+    pub memory_mib: Option<u64>,
+    /// The capability files that open it, if the driver names both.
+    pub capability_files: Vec<String>,
+    /// Counts of its engines and multiprocessors, under the names of NVIDIA's labels.
+    pub parts: BTreeMap<String, u32>,
+}
+
+impl Gpu {
+    pub fn card(&self, slice: Option<&Slice>) -> Card {
+        Card {
+            model: self.model.clone(),
+            memory_mib: slice.map_or(self.memory_mib, |slice| slice.memory_mib),
+            capability: self.capability,
+            profile: slice.map(|slice| slice.profile.clone().unwrap_or_else(|| "unknown".into())),
+        }
+    }
+
+    pub fn device_file(&self) -> Option<String> {
+        self.minor.map(|minor| format!("/dev/nvidia{minor}"))
+    }
+}
+
+/// Gives some models a resource name of their own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NamedResource {
+    pub name: String,
+    pub types: Vec<GpuType>,
+}
+
+/// The GPU or slice behind a device ID, which may be a replica's `<uuid>::<n>`.
+pub fn uuid_of(device_id: &str) -> &str {
+    device_id.split_once("::").map_or(device_id, |(uuid, _)| uuid)
+}

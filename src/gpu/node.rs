@@ -1,0 +1,219 @@
+//! `GpuNode`: the state of each GPU of one node, and what an administrator has asked of them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::model::Card;
+
+pub const LONGEST_REASON: usize = 256;
+
+/// What an administrator asks of a node's GPUs. Change it with `gpuslot cordon` and `gpuslot uncordon`.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "gpuslot.io", version = "v1alpha1", kind = "GpuNode", status = "GpuNodeStatus")]
+#[kube(doc = "The GPUs of the Node of the same name.")]
+#[kube(printcolumn = r#"{"name":"Model","type":"string","jsonPath":".status.model"}"#)]
+#[kube(printcolumn = r#"{"name":"Total","type":"integer","jsonPath":".status.total"}"#)]
+#[kube(printcolumn = r#"{"name":"Free","type":"integer","jsonPath":".status.free"}"#)]
+#[kube(printcolumn = r#"{"name":"Unhealthy","type":"integer","jsonPath":".status.unhealthy"}"#)]
+#[kube(printcolumn = r#"{"name":"Plugin","type":"string","jsonPath":".status.phase"}"#)]
+#[serde(rename_all = "camelCase")]
+pub struct GpuNodeSpec {
+    /// GPUs that are taken out by hand, by UUID.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub cordons: BTreeMap<String, Cordon>,
+    /// Takes every GPU out, and has the plugin let go of the driver.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cordon_all: Option<Cordon>,
+    /// Faults to forget: the `faultSince` of each, by UUID. A later fault is not affected.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub clear_faults: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Cordon {
+    #[serde(default)]
+    #[schemars(length(max = LONGEST_REASON))]
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GpuNodeStatus {
+    pub phase: Phase,
+    pub model: String,
+    pub total: u32,
+    pub free: u32,
+    pub unhealthy: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver_version: Option<String>,
+    /// Where the plugin's live figures are: `<namespace>/<pod>:<port>`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plugin: Option<String>,
+    /// What is wrong with the node as a whole.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Problem>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<GpuStatus>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    #[default]
+    Starting,
+    Serving,
+    NoGpus,
+    WaitingForDriver,
+    StandingDown,
+    Released,
+    Stopped,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Problem {
+    /// One word, for programs.
+    pub reason: String,
+    pub message: String,
+    pub remedy: String,
+}
+
+/// A whole GPU, or a MIG slice.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GpuStatus {
+    pub uuid: String,
+    /// As `nvidia-smi` counts: `3`, or `3:1` for a slice.
+    pub index: String,
+    /// The UUID of the GPU that a slice is part of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
+    #[serde(rename = "memoryMiB", skip_serializing_if = "Option::is_none")]
+    pub memory_mib: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pci: Option<String>,
+    /// Absent where the GPU is not advertised at all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource: Option<String>,
+    /// How many containers may hold it at once, if it is time-sliced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<u32>,
+    /// How many of its replicas can be had now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub free_replicas: Option<u32>,
+    pub state: State,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+    /// When the remembered fault began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault_since: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<Holder>,
+    /// Processes that use it without holding it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub processes: Vec<StrayProcess>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Free,
+    Allocated,
+    Occupied,
+    Unhealthy,
+    Cordoned,
+    #[default]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Holder {
+    pub namespace: String,
+    pub pod: String,
+    pub container: String,
+    /// The workflow task, where the engine labels one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StrayProcess {
+    pub pid: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(rename = "memoryMiB", skip_serializing_if = "Option::is_none")]
+    pub memory_mib: Option<u64>,
+    /// As `<namespace>/<name>`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+}
+
+/// Figures that change too fast for the API server. The plugin serves them at `/live`, by UUID.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Usage {
+    pub utilization_percent: Option<u32>,
+    #[serde(rename = "memoryUsedMiB")]
+    pub memory_used_mib: Option<u64>,
+    pub temperature_celsius: Option<u32>,
+    pub power_milliwatts: Option<u32>,
+}
+
+impl State {
+    pub const ALL: [Self; 6] =
+        [Self::Free, Self::Allocated, Self::Occupied, Self::Unhealthy, Self::Cordoned, Self::Unknown];
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl Problem {
+    pub fn new(reason: &str, message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { reason: reason.into(), message: message.into(), remedy: remedy.into() }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}. {}.", self.message, self.remedy)
+    }
+}
+
+impl fmt::Display for StrayProcess {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let memory = self.memory_mib.map(|mib| format!(", {mib} MiB")).unwrap_or_default();
+        let pod = self.pod.as_ref().map(|pod| format!(", pod {pod}")).unwrap_or_default();
+        write!(f, "{} (pid {}{memory}{pod})", self.name.as_deref().unwrap_or("a process"), self.pid)
+    }
+}
+
+impl GpuStatus {
+    pub fn card(&self) -> Card {
+        Card { model: self.model.clone(), memory_mib: self.memory_mib, capability: None, profile: self.profile.clone() }
+    }
+
+    /// The whole GPU that cordons and faults are filed under.
+    pub fn gpu_uuid(&self) -> &str {
+        self.parent.as_deref().unwrap_or(&self.uuid)
+    }
+
+    /// Devices that a new container could get now.
+    pub fn free_devices(&self) -> u32 {
+        match self.state {
+            State::Free => self.replicas.unwrap_or(1),
+            State::Allocated => self.free_replicas.unwrap_or(0),
+            _ => 0,
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! A pool is what one node offers under one resource name. The plugin writes pools on its
+//! Node, and admission reads them back to pick a resource and a node affinity.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::Labels;
+use super::model::Card;
+
+pub const PREFIX: &str = "gpuslot.io/";
+pub const POOLS_ANNOTATION: &str = "gpuslot.io/pools";
+pub const MEMORY_LABEL: &str = "gpuslot.io/memory";
+pub const CAPABILITY_LABEL: &str = "gpuslot.io/compute-capability";
+/// On nodes whose GPU containers get `gpuslot-run`.
+pub const RUN_LABEL: &str = "gpuslot.io/run";
+const MODEL_LABEL: &str = "gpuslot.io/model";
+const COUNT_LABEL: &str = "gpuslot.io/count";
+const POOL_LABELS: &str = "gpuslot.io/pool.";
+const TYPE_LABELS: &str = "gpuslot.io/type.";
+const LONGEST_LABEL: usize = 63;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pool {
+    pub resource: String,
+    /// More than one on a mixed node, where kubelet may hand out any of them.
+    pub cards: BTreeSet<Card>,
+    /// Devices, healthy or not. Each replica counts.
+    pub count: u32,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
+    /// The labels of a node that has this pool, the most telling first.
+    pub selector: Vec<(String, String)>,
+}
+
+/// Fits text into a label's value, or the name part of its key. Cut text ends in a hash, and so stays distinct.
+pub fn label_text(text: &str) -> String {
+    let kept = text.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_. ".contains(c), "");
+    let joined = kept.split_whitespace().collect::<Vec<_>>().join("-");
+    let clean = joined.trim_matches(|c: char| !c.is_ascii_alphanumeric());
+    if clean.len() <= LONGEST_LABEL {
+        return clean.into();
+    }
+    format!("{}-{}", &clean[..LONGEST_LABEL - 9], fingerprint(clean))
+}
+
+/// FNV-1a, since labels must stay the same from one release of Rust to the next.
+pub fn fingerprint(text: &str) -> String {
+    let step = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    format!("{:08x}", text.bytes().fold(0x811c_9dc5, step))
+}
+
+pub fn type_label(spelling: &str) -> String {
+    format!("{PREFIX}{}", label_text(&format!("type.{spelling}")))
+}
+
+pub fn pool_label(resource: &str) -> String {
+    format!("{PREFIX}{}", label_text(&format!("pool.{}", resource.replace('/', "_"))))
+}
+
+/// Whether the plugin writes this label. Others under `gpuslot.io/` are the administrator's.
+pub fn is_own_label(key: &str) -> bool {
+    [MODEL_LABEL, COUNT_LABEL, MEMORY_LABEL, CAPABILITY_LABEL, RUN_LABEL].contains(&key)
+        || key.starts_with(POOL_LABELS)
+        || key.starts_with(TYPE_LABELS)
+}
+
+impl Pool {
+    pub fn new(resource: String, cards: BTreeSet<Card>, count: u32, shared: bool) -> Self {
+        let names: Vec<_> = cards.iter().map(card_name).collect();
+        let name = match names.as_slice() {
+            [only] => only.clone(),
+            _ => format!("mixed-{}", fingerprint(&names.join(","))),
+        };
+        let value = label_text(&if shared { format!("{name}_shared") } else { name });
+        Self { selector: vec![(pool_label(&resource), value)], resource, cards, count, shared }
+    }
+
+    pub fn is_sliced(&self) -> bool {
+        self.cards.iter().any(|card| card.profile.is_some())
+    }
+}
+
+/// Memory is rounded, because a driver upgrade moves it by some MiB and a Job's affinity cannot change.
+fn card_name(card: &Card) -> String {
+    let size = card.profile.clone().or(card.memory_mib.map(|mib| format!("{}GiB", mib.div_ceil(1024))));
+    let model = card.model.as_deref().unwrap_or("unknown");
+    size.map_or(model.into(), |size| format!("{model}_{}", size.replace('+', ".")))
+}
+
+/// The `gpuslot.io/` labels of a node. Memory and capability are those of its weakest card.
+pub fn node_labels(gpus: &[Card], pools: &[Pool], default_resource: &str) -> Labels {
+    let mut labels: Labels = pools.iter().flat_map(|pool| pool.selector.clone()).collect();
+    let Some(first) = gpus.first() else {
+        return labels;
+    };
+    let alike = gpus.iter().all(|card| card.model == first.model);
+    let model = if alike { first.model.as_deref().map(label_text) } else { Some("mixed".into()) };
+    let memory = gpus.iter().map(|card| card.memory_mib).min().flatten();
+    let capability = gpus.iter().map(|card| card.capability).min().flatten();
+    let facts = [
+        (MODEL_LABEL, model),
+        (COUNT_LABEL, Some(gpus.len().to_string())),
+        (MEMORY_LABEL, memory.map(|mib| mib.to_string())),
+        (CAPABILITY_LABEL, capability.map(|capability| capability.to_string())),
+    ];
+    labels.extend(facts.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
+
+    let plain = |pool: &&Pool| pool.resource == default_resource && !pool.shared;
+    let spellings = pools.iter().filter(plain).flat_map(|pool| &pool.cards).map(Card::spellings);
+    let common = spellings.reduce(|mut common, next| {
+        common.retain(|spelling| next.contains(spelling));
+        common
+    });
+    labels.extend(common.into_iter().flatten().map(|spelling| (type_label(&spelling), "true".into())));
+    labels
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn card(model: &str, mib: u64) -> Card {
+        Card { model: Some(model.into()), memory_mib: Some(mib), ..Card::default() }
+    }
+
+    #[test]
+    fn a_mixed_node_is_labelled_only_with_what_holds_for_every_card() {
+        let cards = [card("NVIDIA H100 NVL", 95830), card("NVIDIA H100 PCIe", 81559)];
+        let pool = Pool::new("nvidia.com/gpu".into(), cards.clone().into(), 2, false);
+        let mut labels = node_labels(&cards, &[pool], "nvidia.com/gpu");
+        assert!(labels.keys().all(|key| is_own_label(key)));
+        assert!(labels.remove("gpuslot.io/pool.nvidia.com_gpu").unwrap().starts_with("mixed-"));
+        let expected = [("count", "2"), ("memory", "81559"), ("model", "mixed"), ("type.h100", "true")];
+        assert_eq!(labels, expected.map(|(key, value)| (format!("gpuslot.io/{key}"), value.into())).into());
+    }
+
+    #[test]
+    fn any_model_name_makes_a_valid_label_value() {
+        assert_eq!(label_text(" NVIDIA  RTX™ (A6000)- "), "NVIDIA-RTX-A6000");
+        let [a, b] = ["a", "b"].map(|end| label_text(&("x".repeat(70) + end)));
+        assert_eq!((a.len(), b.len()), (63, 63));
+        assert_ne!(a, b);
+    }
+}

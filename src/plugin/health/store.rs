@@ -1,0 +1,120 @@
+//! The fault file: what must outlive a restart of the plugin.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, watch};
+
+use super::Records;
+use crate::gpu::Gpu;
+use crate::gpu::node::{GpuNodeSpec, Problem};
+use crate::plugin::Input;
+
+const FILE_NAME: &str = "faults.json";
+const VERSION: u32 = 1;
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Memory {
+    pub boot_id: String,
+    /// Those seen in this boot, so that one that can no longer give its UUID stays listed.
+    pub gpus: Vec<Gpu>,
+    pub records: Records,
+    /// Copies of what the API server last said, for a start without it.
+    pub spec: GpuNodeSpec,
+    pub config_label: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<M> {
+    version: u32,
+    #[serde(flatten)]
+    memory: M,
+}
+
+pub struct Store {
+    path: PathBuf,
+    /// False while a file that we cannot read lies in the way.
+    may_write: bool,
+}
+
+fn parse(bytes: &[u8]) -> Result<Memory> {
+    let Versioned { version, memory } = serde_json::from_slice::<Versioned<serde_json::Value>>(bytes)?;
+    ensure!(version == VERSION, "its format is version {version}, and this release reads {VERSION}");
+    Ok(serde_json::from_value(memory)?)
+}
+
+/// Replaces a file so that a crash leaves the old one or the new one.
+fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    draft.write_all(bytes)?;
+    draft.as_file().set_permissions(fs::Permissions::from_mode(0o644))?;
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
+    File::open(folder)?.sync_all()
+}
+
+impl Store {
+    pub fn open(folder: &Path) -> (Self, Memory, Option<Problem>) {
+        let mut store = Self { path: folder.join(FILE_NAME), may_write: true };
+        let cause = match fs::read(&store.path) {
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                return (store, Memory::default(), None);
+            }
+            read => match read.map_err(Into::into).and_then(|bytes| parse(&bytes)) {
+                Ok(memory) => return (store, memory, None),
+                Err(cause) => cause,
+            },
+        };
+        let aside = folder.join(format!("{FILE_NAME}.unreadable-{}", jiff::Timestamp::now().as_millisecond()));
+        let fate = match fs::rename(&store.path, &aside) {
+            Ok(()) => format!("it was set aside as {}", aside.display()),
+            Err(error) => {
+                store.may_write = false;
+                format!("it cannot be set aside ({error}), so new faults are not stored")
+            }
+        };
+        let message = format!("{} cannot be read ({cause:#}); {fate}", store.path.display());
+        let remedy =
+            "Earlier faults are forgotten: cordon any GPU that you know is bad, then restart the plugin to clear this";
+        (store, Memory::default(), Some(Problem::new("FaultFileUnreadable", message, remedy)))
+    }
+
+    /// Writes each new state off the runtime's thread, so that a slow disk delays nothing.
+    pub async fn keep(self, mut latest: watch::Receiver<Memory>, inputs: mpsc::Sender<Input>) -> Result<()> {
+        if !self.may_write {
+            return std::future::pending().await;
+        }
+        loop {
+            latest.changed().await?;
+            loop {
+                let bytes =
+                    serde_json::to_vec_pretty(&Versioned { version: VERSION, memory: &*latest.borrow_and_update() })?;
+                let path = self.path.clone();
+                let failure = tokio::task::spawn_blocking(move || write_atomically(&path, &bytes)).await?.err();
+                let problem = failure.map(|error| {
+                    let message = format!(
+                        "{} cannot be written ({}), so a restart would forget faults",
+                        self.path.display(),
+                        error.kind()
+                    );
+                    Problem::new("FaultFileUnwritable", message, "Make room on that disk, or make it writable")
+                });
+                let is_written = problem.is_none();
+                inputs.send(Input::Stored(problem)).await?;
+                if is_written {
+                    break;
+                }
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
+        }
+    }
+}

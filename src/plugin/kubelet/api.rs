@@ -1,0 +1,20 @@
+//! Kubelet's two gRPC APIs, and how to reach them.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use tonic::transport::{Channel, Endpoint};
+
+pub mod device_plugin {
+    tonic::include_proto!("v1beta1");
+}
+
+pub mod pod_resources {
+    tonic::include_proto!("v1");
+}
+
+pub async fn connect(socket: &Path, patience: Duration) -> Result<Channel> {
+    let endpoint = Endpoint::from_shared(format!("unix:{}", socket.display()))?;
+    Ok(endpoint.connect_timeout(patience).timeout(patience).connect().await?)
+}

@@ -1,0 +1,280 @@
+//! `gpuslot plugin`. One loop owns the node's state. Tasks feed it inputs, and follow what it derives.
+
+mod cdi;
+mod checkpoint;
+mod health;
+mod holders;
+mod kubelet;
+mod launcher;
+mod layout;
+mod occupancy;
+mod problems;
+mod publish;
+mod routes;
+mod settings;
+mod state;
+mod view;
+
+use std::path::Path;
+use std::pin::pin;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use kube::{Api, Client};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, watch};
+use tokio::task::AbortHandle;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use crate::driver::host::{Host, resolve_in};
+use crate::driver::{self, Orders};
+use crate::gpu::node::{GpuNodeSpec, Phase, Problem};
+use crate::service::{self, Tasks};
+use health::store::{Memory, Store};
+use holders::{Held, Tracker};
+use kubelet::offer::Offers;
+use kubelet::{Registrar, Standing};
+use publish::Publisher;
+use publish::events::{self, Herald, Notice};
+use routes::Figures;
+pub use settings::Arguments;
+use settings::Settings;
+use state::{Driver, State};
+use view::View;
+
+/// Files are looked at this often even if nothing else happens. The driver's polls come sooner.
+const REFRESH_PERIOD: Duration = Duration::from_secs(5);
+const COPY_TIME: Duration = Duration::from_secs(2);
+/// For pods that the scheduler has sent already to be admitted, before we go.
+const LAST_PODS_TIME: Duration = Duration::from_secs(1);
+const FAREWELL_TIME: Duration = Duration::from_secs(3);
+const QUEUE_LENGTH: usize = 64;
+
+enum Input {
+    Standing(Standing),
+    Held(Held),
+    Spec(GpuNodeSpec),
+    ConfigLabel(String),
+    /// How the last write of the fault file went.
+    Stored(Option<Problem>),
+}
+
+#[derive(Default)]
+struct Outputs {
+    offers: watch::Sender<Offers>,
+    view: watch::Sender<View>,
+    orders: watch::Sender<Orders>,
+    memory: watch::Sender<Memory>,
+    figures: watch::Sender<Figures>,
+    herald: Herald,
+    notices: Option<mpsc::Sender<Notice>>,
+}
+
+pub fn run(arguments: Arguments) -> ExitCode {
+    service::run(&arguments.logging.clone(), tokio::runtime::Builder::new_current_thread(), serve(arguments))
+}
+
+async fn serve(arguments: Arguments) -> Result<()> {
+    let mut stop = pin!(service::stop_signal()?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    info!(version = env!("CARGO_PKG_VERSION"), "starting");
+    let state_dir = arguments.state_dir.clone();
+    let copying = tokio::task::spawn_blocking(move || launcher::install(&state_dir));
+    let (mut state, store) = initial_state(arguments)?;
+
+    let (mut tasks, mut outputs) = (Tasks::default(), Outputs::default());
+    let (news_sender, mut news) = mpsc::channel(QUEUE_LENGTH);
+    let (input_sender, mut inputs) = mpsc::channel(QUEUE_LENGTH);
+    outputs.orders.send_replace(state.orders());
+    outputs.memory.send_replace(state.memory.clone());
+    tasks.spawn("watching the driver", driver::supervise(state.host.clone(), outputs.orders.subscribe(), news_sender));
+    tasks.spawn("storing faults", store.keep(outputs.memory.subscribe(), input_sender.clone()));
+    // Before we register, only another plugin can have an allocation under way.
+    let Arguments { kubelet_socket, pod_resources_socket, .. } = &state.arguments;
+    if !kubelet::rival::is_there(kubelet_socket).await
+        && let Ok(listed) = holders::list(pod_resources_socket).await
+    {
+        state.live.held = Held::listed(listed);
+    }
+    let publisher = start_tasks(&state, &mut tasks, &mut outputs, input_sender).await?;
+    state.live.run_folder = timeout(COPY_TIME, copying).await.unwrap_or(Ok(None))?;
+
+    loop {
+        tokio::select! {
+            Some(news) = news.recv() => {
+                let was_unknown = state.live.driver == Driver::Unknown;
+                state.hear(news);
+                if let Driver::Absent { cause, .. } = &state.live.driver && was_unknown {
+                    if state.settings.as_ref().is_some_and(|settings| settings.fail_on_init_error) {
+                        bail!("{cause}, and failOnInitError is set");
+                    }
+                    info!("no GPUs until an NVIDIA driver comes: {cause}");
+                }
+            }
+            Some(input) = inputs.recv() => state.apply(input),
+            _ = hangup.recv() => {}
+            () = sleep(REFRESH_PERIOD) => {}
+            failure = tasks.failure() => return Err(failure),
+            () = &mut stop => break,
+        }
+        while let Ok(input) = inputs.try_recv() {
+            state.apply(input);
+        }
+        state.refresh();
+        outputs.update(&state);
+    }
+
+    info!("stopping");
+    if let Some((publisher, publishing)) = publisher {
+        publishing.abort();
+        let farewell = async {
+            if publisher.withdraw().await? {
+                sleep(LAST_PODS_TIME).await;
+                // Kubelet may have reported in between.
+                publisher.withdraw().await?;
+            }
+            publisher.sign_off().await
+        };
+        if let Ok(Err(cause)) = timeout(FAREWELL_TIME, farewell).await {
+            warn!("cannot tell the scheduler that the GPUs are going: {cause:#}");
+        }
+    }
+    Ok(())
+}
+
+fn initial_state(arguments: Arguments) -> Result<(State, Store)> {
+    let (store, memory, read_problem) = Store::open(&arguments.state_dir);
+    let from_flags = Settings::new(&arguments, "")?;
+    let host = Host { root: arguments.host_root.clone(), driver_root: arguments.host_root.clone() };
+    let mut state =
+        State { arguments, host, memory, activity: Default::default(), settings: None, live: Default::default() };
+    state.live.read_problem = read_problem;
+    let boot_id = state.host.boot_id();
+    if std::mem::replace(&mut state.memory.boot_id, boot_id) != state.memory.boot_id {
+        state.memory.gpus.clear();
+    }
+    // A folder of configs is mended while we wait, and its faults are reported on the Node.
+    if state.arguments.config_dir.is_none() {
+        state.load_config()?;
+    }
+    state.refresh();
+    let settings = state.settings.as_ref().unwrap_or(&from_flags);
+    let mounted = Some(Path::new("/driver-root").to_owned()).filter(|path| path.is_dir());
+    let under_host = || {
+        let not_there_yet =
+            || state.host.root.join(settings.driver_root.strip_prefix("/").unwrap_or(&settings.driver_root));
+        resolve_in(&state.host.root, &settings.driver_root).unwrap_or_else(not_there_yet)
+    };
+    state.host.driver_root = settings.container_driver_root.clone().or(mounted).unwrap_or_else(under_host);
+    Ok((state, store))
+}
+
+async fn start_tasks(
+    state: &State,
+    tasks: &mut Tasks,
+    outputs: &mut Outputs,
+    inputs: mpsc::Sender<Input>,
+) -> Result<Option<(Publisher, AbortHandle)>> {
+    let arguments = &state.arguments;
+    let (offers, view, activity) = (outputs.offers.subscribe(), outputs.view.subscribe(), &state.activity);
+    let registrar = Registrar {
+        kubelet_socket: arguments.kubelet_socket.clone(),
+        pod_resources_socket: arguments.pod_resources_socket.clone(),
+        offers: offers.clone(),
+        activity: activity.clone(),
+        inputs: inputs.clone(),
+    };
+    tasks.spawn("serving kubelet", registrar.run());
+    if let Some(port) = arguments.metrics_port {
+        let listener = service::listen(port, "--metrics-port").await?;
+        info!(port = listener.local_addr()?.port(), "serving metrics");
+        let routes = routes::routes(routes::Sources {
+            view: view.clone(),
+            figures: outputs.figures.subscribe(),
+            activity: activity.clone(),
+        });
+        tasks.spawn("serving metrics", async move {
+            crate::http::serve(listener, None, routes, CancellationToken::new()).await;
+            Ok(())
+        });
+    }
+
+    let tracker = Tracker {
+        socket: arguments.pod_resources_socket.clone(),
+        checkpoint: arguments.kubelet_socket.with_file_name("kubelet_internal_checkpoint"),
+        offers: offers.clone(),
+        activity: activity.clone(),
+        inputs: inputs.clone(),
+    };
+    let client = match arguments.node_name {
+        Some(_) => Client::try_default()
+            .await
+            .inspect_err(|cause| warn!("serving kubelet without the API server: {cause}"))
+            .ok(),
+        None => None,
+    };
+    let Some((client, name)) = client.zip(arguments.node_name.clone()) else {
+        inputs.send(Input::ConfigLabel(state.memory.config_label.clone().unwrap_or_default())).await?;
+        tasks.spawn("finding holders", tracker.run_blind());
+        return Ok(None);
+    };
+    let publisher = Publisher {
+        address: arguments
+            .pod_name
+            .as_ref()
+            .zip(arguments.metrics_port)
+            .map(|(pod, port)| format!("{}/{pod}:{port}", client.default_namespace())),
+        node: service::watch_one(tasks, Api::all(client.clone()), &name),
+        gpu_node: service::watch_one(tasks, Api::all(client.clone()), &name),
+        memory: outputs.memory.subscribe(),
+        client: client.clone(),
+        name: name.clone(),
+        view,
+        offers,
+    };
+    let (notices, to_send) = mpsc::channel(QUEUE_LENGTH);
+    outputs.notices = Some(notices);
+    tasks.spawn("sending events", events::send(client.clone(), name.clone(), to_send));
+    tasks.spawn("finding holders", tracker.run(client, name, state.live.held.holdings.clone()));
+    tasks.spawn("reading the GpuNode", publisher.clone().listen(inputs));
+    let publishing = tasks.spawn("publishing", publisher.clone().run());
+    Ok(Some((publisher, publishing)))
+}
+
+/// Wakes the followers only if the value is new.
+fn publish<T: PartialEq>(channel: &watch::Sender<T>, value: T) {
+    channel.send_if_modified(|current| std::mem::replace(current, value) != *current);
+}
+
+impl Outputs {
+    fn update(&mut self, state: &State) {
+        let (view, offers) = view::view(state);
+        publish(&self.offers, offers);
+        let orders = state.orders();
+        // The figures of a GPU that is left alone would only grow old.
+        let is_fresh = |uuid: &String| {
+            !view.status.gpus.iter().any(|gpu| gpu.uuid == *uuid && orders.leave_alone.contains(gpu.gpu_uuid()))
+        };
+        let usage = state
+            .live
+            .usage
+            .iter()
+            .filter(|(uuid, _)| is_fresh(uuid))
+            .map(|(uuid, usage)| (uuid.clone(), usage.clone()));
+        self.figures.send_replace(Figures { usage: usage.collect(), xid_counts: state.live.xid_counts.clone() });
+        publish(&self.orders, orders);
+        if !matches!(view.status.phase, Phase::Starting | Phase::NoGpus) || !self.memory.borrow().gpus.is_empty() {
+            publish(&self.memory, state.memory.clone());
+        }
+        if view != *self.view.borrow() {
+            for notice in self.herald.notices(&view) {
+                // In a flood, the log and the condition still have it all.
+                self.notices.iter().for_each(|notices| drop(notices.try_send(notice.clone())));
+            }
+            self.view.send_replace(view);
+        }
+    }
+}

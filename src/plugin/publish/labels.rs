@@ -1,0 +1,62 @@
+//! The labels and annotations that the plugin keeps on its Node.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use super::nvidia;
+use crate::cluster::node::Node;
+use crate::gpu::Labels;
+use crate::gpu::pool::{POOLS_ANNOTATION, RUN_LABEL, is_own_label, node_labels};
+use crate::plugin::layout::{self, Unit};
+use crate::plugin::settings::Settings;
+use crate::plugin::state::State;
+
+/// Which `nvidia.com/` labels are ours to remove.
+const WRITTEN_ANNOTATION: &str = "gpuslot.io/nvidia-labels";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeLabels {
+    own: Labels,
+    nvidia: Labels,
+    pools: Option<String>,
+}
+
+/// A merge patch's entries: `None` removes.
+pub type Changes = BTreeMap<String, Option<String>>;
+
+impl NodeLabels {
+    pub fn new(state: &State, settings: &Settings, units: &[Unit]) -> Self {
+        let gpus = state.memory.gpus.iter().filter(|gpu| !layout::is_excluded(gpu, &state.arguments));
+        let cards: Vec<_> = gpus.map(|gpu| gpu.card(None)).collect();
+        let pools = layout::pools(units);
+        let mut own = node_labels(&cards, &pools, &state.arguments.resource_name);
+        if state.live.run_folder.is_some() && !pools.is_empty() {
+            own.insert(RUN_LABEL.into(), "true".into());
+        }
+        Self {
+            own,
+            nvidia: if state.arguments.nvidia_labels { nvidia::labels(state, settings, units) } else { Labels::new() },
+            pools: (!units.is_empty()).then(|| json!(pools).to_string()),
+        }
+    }
+
+    /// The changes that the Node's labels and its annotations need.
+    pub fn changes(&self, node: &Node) -> (Changes, Changes) {
+        let written = node.annotation(WRITTEN_ANNOTATION).unwrap_or_default();
+        let discovery_runs = nvidia::discovery_runs(node);
+        let nvidia = self.nvidia.iter().filter(|_| !discovery_runs);
+        let is_ours = |key: &str| is_own_label(key) || (!discovery_runs && written.split(',').any(|ours| ours == key));
+
+        let mut labels: Changes =
+            node.labels().keys().filter(|key| is_ours(key)).map(|key| (key.clone(), None)).collect();
+        labels.extend(self.own.iter().chain(nvidia.clone()).map(|(key, value)| (key.clone(), Some(value.clone()))));
+        labels.retain(|key, value| node.labels().get(key) != value.as_ref());
+        let keys =
+            Some(nvidia.map(|(key, _)| key.as_str()).collect::<Vec<_>>().join(",")).filter(|keys| !keys.is_empty());
+        let mut annotations =
+            Changes::from([(POOLS_ANNOTATION.into(), self.pools.clone()), (WRITTEN_ANNOTATION.into(), keys)]);
+        annotations.retain(|key, value| node.annotation(key) != value.as_deref());
+        (labels, annotations)
+    }
+}

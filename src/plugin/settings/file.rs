@@ -1,0 +1,110 @@
+//! NVIDIA's v1 config file. Unlike NVIDIA's plugin, we refuse a key that we do not know.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, ensure};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use super::{IdStrategy, ListStrategy, MigStrategy, SharePolicy, Sharing};
+use crate::text;
+
+#[derive(Default)]
+pub struct Config {
+    pub flags: Flags,
+    pub plugin: PluginFlags,
+    pub sharing: Sharing,
+    pub imex: Imex,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    version: Option<String>,
+    flags: Flags,
+    sharing: SharingKinds,
+    imex: Imex,
+    resources: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Flags {
+    pub mig_strategy: Option<MigStrategy>,
+    pub fail_on_init_error: Option<bool>,
+    pub nvidia_driver_root: Option<PathBuf>,
+    pub nvidia_dev_root: Option<PathBuf>,
+    pub gdrcopy_enabled: Option<bool>,
+    pub gds_enabled: Option<bool>,
+    pub mofed_enabled: Option<bool>,
+    pub device_discovery_strategy: Option<String>,
+    #[serde(rename = "useNodeFeatureAPI")]
+    pub use_node_feature_api: Option<bool>,
+    pub gfd: Option<Value>,
+    #[serde(rename = "mpsRoot")]
+    _mps_root: Option<String>,
+    plugin: Option<PluginFlags>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct PluginFlags {
+    pub pass_device_specs: Option<bool>,
+    #[serde(deserialize_with = "one_or_more")]
+    pub device_list_strategy: Option<Vec<ListStrategy>>,
+    #[serde(rename = "deviceIDStrategy")]
+    pub device_id_strategy: Option<IdStrategy>,
+    pub shared_devices_allocation_policy: Option<SharePolicy>,
+    pub cdi_annotation_prefix: Option<String>,
+    #[serde(rename = "nvidiaCTKPath")]
+    pub nvidia_ctk_path: Option<String>,
+    pub container_driver_root: Option<PathBuf>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+struct SharingKinds {
+    time_slicing: Option<Sharing>,
+    mps: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Imex {
+    #[serde(rename = "channelIDs")]
+    pub channel_ids: Vec<u32>,
+    pub required: Option<bool>,
+}
+
+fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<ListStrategy>>, D::Error> {
+    let value = Value::deserialize(deserializer)?;
+    serde_json::from_value(if value.is_string() { Value::Array(vec![value]) } else { value }).map_err(D::Error::custom)
+}
+
+fn says_nothing(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => fields.values().all(says_nothing),
+        Value::Array(items) => items.is_empty(),
+        other => other.is_null(),
+    }
+}
+
+pub fn parse(source: &str) -> Result<Config> {
+    let mut file: File = text::yaml(source).and_then(text::typed).map_err(|cause| anyhow!(cause))?;
+    ensure!(file.version.as_deref().is_none_or(|version| version == "v1"), "version: only v1 is known");
+    ensure!(
+        says_nothing(&file.sharing.mps),
+        "sharing.mps: MPS is not supported; use timeSlicing, or keep NVIDIA's plugin on this node"
+    );
+    ensure!(
+        says_nothing(&file.resources),
+        "resources: NVIDIA's plugin ignores this; remove it, and name models with the chart's gpuResources"
+    );
+    Ok(Config {
+        plugin: file.flags.plugin.take().unwrap_or_default(),
+        flags: file.flags,
+        sharing: file.sharing.time_slicing.unwrap_or_default(),
+        imex: file.imex,
+    })
+}

@@ -1,0 +1,69 @@
+//! Reading what users wrote, and showing it back to them safely.
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+const LONGEST_QUOTE: usize = 80;
+
+/// In quotes, with control characters escaped, and cut short if it is long.
+pub fn quoted(text: &str) -> String {
+    match text.char_indices().nth(LONGEST_QUOTE) {
+        Some((end, _)) => format!("{:?}…", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// With nothing left that a terminal would act on.
+pub fn printable(text: &str) -> String {
+    let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.replace(|c: char| c.is_control() || reorders(c), "\u{fffd}")
+}
+
+/// The documents of a YAML or JSON text, less the empty ones.
+pub fn yaml_documents(source: &str) -> Result<Vec<Value>, String> {
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        strict_booleans: true,
+        // A list of a large cluster's nodes is far past the default budget.
+        budget: serde_saphyr::budget! { max_nodes: 50_000_000, max_events: 100_000_000, max_total_scalar_bytes: 1 << 30, max_documents: 100_000 },
+    };
+    let documents: Vec<Value> =
+        serde_saphyr::from_multiple_with_options(source, options).map_err(|error| error.to_string())?;
+    Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
+}
+
+/// A text of at most one document.
+pub fn yaml(source: &str) -> Result<Value, String> {
+    let mut documents = yaml_documents(source)?;
+    if documents.len() > 1 {
+        return Err("it holds several YAML documents; keep one".into());
+    }
+    Ok(documents.pop().unwrap_or_default())
+}
+
+/// Reads settings from a document. A key with no value counts as absent, and an error names its place.
+pub fn typed<T: DeserializeOwned>(mut document: Value) -> Result<T, String> {
+    if document.is_null() {
+        document = Value::Object(Default::default());
+    }
+    if let Some(fields) = document.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    serde_path_to_error::deserialize(document).map_err(|error| error.to_string())
+}
+
+fn is_bounded_name(name: &str, longest: usize, inner: impl Fn(char) -> bool) -> bool {
+    let edge = |c: char| c.is_ascii_alphanumeric();
+    name.len() <= longest && name.starts_with(edge) && name.ends_with(edge) && name.chars().all(inner)
+}
+
+pub fn is_dns_name(name: &str) -> bool {
+    let inner = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    name.len() <= 253 && name.split('.').all(|part| is_bounded_name(part, 63, inner))
+}
+
+pub fn is_label(key: &str, value: &str) -> bool {
+    let is_name = |name: &str| is_bounded_name(name, 63, |c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let key_is_valid = key.split_once('/').map_or(is_name(key), |(domain, name)| is_dns_name(domain) && is_name(name));
+    key_is_valid && (value.is_empty() || is_name(value))
+}

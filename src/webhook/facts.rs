@@ -1,0 +1,143 @@
+//! What admission needs to know of the cluster, held in memory.
+
+use std::collections::HashMap;
+use std::sync::{Arc, RwLock};
+
+use anyhow::Result;
+use clap::ValueEnum;
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::runtime::watcher::Event;
+use kube::{Api, Client, ResourceExt};
+
+use super::Webhook;
+use crate::admission::Settings;
+use crate::admission::catalog::{Catalog, Shape};
+use crate::admission::guard::GuardMode;
+use crate::admission::policy::Policy;
+use crate::cluster::install::GUARD_LABEL;
+use crate::cluster::node::Node;
+use crate::service::watch_all;
+
+/// A value that is replaced whole, and is absent until it is first known.
+#[derive(Debug)]
+pub struct Latest<T>(RwLock<Option<Arc<T>>>);
+
+#[derive(Default)]
+pub struct Facts {
+    pub catalog: Latest<Catalog>,
+    pub rules: Latest<(Settings, Policy)>,
+    pub guard_modes: Latest<HashMap<String, GuardMode>>,
+}
+
+impl<T> Default for Latest<T> {
+    fn default() -> Self {
+        Self(RwLock::new(None))
+    }
+}
+
+impl<T> Latest<T> {
+    pub fn get(&self) -> Option<Arc<T>> {
+        self.0.read().expect("no holder panics").clone()
+    }
+
+    pub fn set(&self, value: T) {
+        *self.0.write().expect("no holder panics") = Some(Arc::new(value));
+    }
+}
+
+/// Each node's shape, with equal shapes stored once.
+#[derive(Default)]
+struct Shapes {
+    by_node: HashMap<String, Arc<Shape>>,
+    distinct: std::collections::BTreeSet<Arc<Shape>>,
+}
+
+impl Shapes {
+    /// Returns whether the set of shapes changed.
+    fn set(&mut self, node: &str, shape: Option<Shape>) -> bool {
+        if self.by_node.get(node).map(Arc::as_ref) == shape.as_ref() {
+            return false;
+        }
+        let known = shape.map(|shape| self.distinct.get(&shape).cloned().unwrap_or_else(|| Arc::new(shape)));
+        let added = known.clone().is_some_and(|shape| self.distinct.insert(shape));
+        let replaced = match known {
+            Some(shape) => self.by_node.insert(node.into(), shape),
+            None => self.by_node.remove(node),
+        };
+        // Two references are left when no node has it: this one, and the set's.
+        let removed = replaced.is_some_and(|shape| Arc::strong_count(&shape) == 2 && self.distinct.remove(&shape));
+        added || removed
+    }
+}
+
+pub async fn follow_nodes(client: Client, webhook: Arc<Webhook>) -> Result<()> {
+    let mut events = watch_all(Api::<Node>::all(client), "");
+    let mut shapes = Shapes::default();
+    while let Some(event) = events.next().await {
+        let changed = match event {
+            Event::Init => {
+                shapes = Shapes::default();
+                false
+            }
+            Event::InitApply(node) => {
+                shapes.set(node.name(), Some(Shape::of(&node)));
+                false
+            }
+            Event::InitDone => true,
+            Event::Apply(node) => shapes.set(node.name(), Some(Shape::of(&node))),
+            Event::Delete(node) => shapes.set(node.name(), None),
+        };
+        if changed {
+            webhook.facts.catalog.set(shapes.distinct.iter().map(|shape| Shape::clone(shape)).collect());
+        }
+    }
+    Ok(())
+}
+
+pub async fn follow_namespaces(client: Client, webhook: Arc<Webhook>) -> Result<()> {
+    let mut events = watch_all(Api::<Namespace>::all(client), "");
+    let mut modes = HashMap::new();
+    let record = |modes: &mut HashMap<_, _>, namespace: &Namespace| match namespace
+        .labels()
+        .get(GUARD_LABEL)
+        .and_then(|mode| GuardMode::from_str(mode, true).ok())
+    {
+        Some(mode) => modes.insert(namespace.name_any(), mode) != Some(mode),
+        None => modes.remove(&namespace.name_any()).is_some(),
+    };
+    while let Some(event) = events.next().await {
+        let changed = match event {
+            Event::Init => {
+                modes.clear();
+                false
+            }
+            Event::InitApply(namespace) => {
+                record(&mut modes, &namespace);
+                false
+            }
+            Event::InitDone => true,
+            Event::Apply(namespace) => record(&mut modes, &namespace),
+            Event::Delete(namespace) => modes.remove(&namespace.name_any()).is_some(),
+        };
+        if changed {
+            webhook.facts.guard_modes.set(modes.clone());
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shape_lasts_as_long_as_some_node_has_it() {
+        let shape = || Some(Shape { has_run: true, ..Shape::default() });
+        let mut shapes = Shapes::default();
+        let changes =
+            [shapes.set("a", shape()), shapes.set("b", shape()), shapes.set("a", None), shapes.set("b", None)];
+        assert_eq!(changes, [true, false, false, true]);
+        assert!(shapes.distinct.is_empty());
+    }
+}

@@ -1,0 +1,30 @@
+//! The benchmarks behind docs/performance.md. `tests/bench/run` starts them.
+
+mod api;
+mod cluster;
+#[path = "../../src/http.rs"]
+mod http;
+#[path = "../plugin/kubelet.rs"]
+#[expect(dead_code, reason = "the tests use the rest")]
+mod kubelet;
+mod measure;
+#[path = "../plugin/node.rs"]
+#[expect(dead_code, reason = "the tests use the rest")]
+mod node;
+mod plugin;
+#[path = "../common/wait.rs"]
+mod wait;
+mod webhook;
+
+fn program(name: &str) -> std::path::PathBuf {
+    std::path::absolute(format!("dist/{name}")).unwrap()
+}
+
+fn main() {
+    match std::env::args().nth(1).as_deref() {
+        Some("plugin") => plugin::run(),
+        Some("cluster") => cluster::run(),
+        Some("empty-webhook") => webhook::serve_empty(),
+        _ => panic!("use tests/bench/run"),
+    }
+}

@@ -1,0 +1,101 @@
+//! MIG, time-slicing and CDI, each chosen by a node's label.
+
+use nvml_sim::Process;
+use serde_json::json;
+
+use crate::lab::*;
+use crate::objects::*;
+use crate::wait::{until, until_contains, until_eq};
+
+const SMALL: &str = "nvidia.com/mig-1g.10gb";
+const SHARED: &str = "nvidia.com/gpu.shared";
+
+/// Cuts GPU 0 of the spare node into two small slices and a large one.
+pub fn slice_spare(lab: &mut Lab) {
+    let node = Node::SPARE;
+    lab.afterwards(move || node.heal());
+    let mut machine = node.machine();
+    machine.gpus[0].slice(&[1, 1, 3]);
+    machine.furnish(&node.root(), true).unwrap();
+    node.change(|whole| *whole = machine);
+    node.use_config(lab, "mig");
+    until_eq(|| [SMALL, GPU].map(|resource| node.allocatable(resource)), ["2", "1"]);
+    until_eq(|| lab.dry_run(&annotated("probe", "1g.10gb")).code, Some(0));
+}
+
+#[test]
+fn a_profile_gets_a_slice_and_a_model_never_does() {
+    let (node, mut lab) = (Node::SPARE, Lab::using(&[Node::SPARE]));
+    slice_spare(&mut lab);
+    let machine = node.machine();
+    let large = lab.start(&annotated("large", "3g.40gb"));
+    assert_eq!(large.uuids(), [machine.gpus[0].mig.as_ref().unwrap()[2].uuid.clone()]);
+    let capabilities = "/dev/nvidia-caps/nvidia-cap165 /dev/nvidia-caps/nvidia-cap166";
+    let files = format!("{capabilities} /dev/nvidia-uvm /dev/nvidia-uvm-tools /dev/nvidia1 /dev/nvidiactl");
+    assert_eq!((large.get("files"), large.get("CUDA_VISIBLE_DEVICES")), (Some(&files[..]), None));
+    assert_eq!(lab.start(&annotated("whole", "a100-80gb")).uuids(), [machine.gpus[1].uuid.clone()]);
+    lab.dry_run(&annotated("two", "a100-80gb:2")).fails_with("the most on one node is 1");
+
+    node.change(|machine| machine.xids.push(nvml_sim::Xid { gpu: 0, code: 48, gpu_instance: Some(1) }));
+    until_eq(|| node.states(), ["unhealthy", "free", "allocated", "allocated"]);
+    let table = gpuslot("status spare").ok();
+    assert!(table.contains("0:2  NVIDIA A100 80GB PCIe 3g.40gb") && table.contains("1g.10gb  1 of 2"), "{table}");
+    assert_eq!(
+        lab.start(&annotated("small", "1g.10gb")).uuids(),
+        [machine.gpus[0].mig.as_ref().unwrap()[1].uuid.clone()]
+    );
+    assert_eq!(node.object()["metadata"]["labels"][format!("{SMALL}.count")], "2");
+}
+
+#[test]
+fn a_node_shares_one_gpu_and_keeps_the_other_whole() {
+    let (node, mut lab) = (Node::L40S, Lab::using(&[Node::L40S]));
+    let (plugin, uuids) = (node.plugin()["metadata"]["uid"].clone(), node.machine().gpus);
+    lab.afterwards(move || node.heal());
+    node.use_config(&mut lab, "shared");
+    until_eq(|| [SHARED, GPU].map(|resource| node.allocatable(resource)), ["3", "1"]);
+    until_eq(|| lab.dry_run(&annotated("probe", "l40s, shared: true")).code, Some(0));
+    for (name, request) in [("one", "l40s, shared: true"), ("two", "l40s:2, shared: true")] {
+        let inside = lab.start(&annotated(name, request));
+        assert_eq!((inside.uuids(), inside.get("CUDA_VISIBLE_DEVICES")), (vec![uuids[0].uuid.clone()], Some("0")));
+    }
+    // The free GPU's process comes no sooner, so by then the shared one's has been judged too.
+    let process = Process { pid: 1, memory_mib: 10, gpu_instance: None };
+    node.change(|machine| machine.gpus.iter_mut().for_each(|gpu| gpu.processes.push(process.clone())));
+    until_eq(|| node.states(), ["allocated", "occupied"]);
+    assert!(gpuslot("status l40s").ok().contains("0 of 3 shares free"));
+    node.change(|machine| machine.gpus[1].processes.clear());
+    assert_eq!(lab.start(&annotated("whole", "l40s")).uuids(), [uuids[1].uuid.clone()]);
+
+    node.use_config(&mut lab, "misspelt");
+    await_finding("l40s: there is no config named \"misspelt\"");
+    assert_eq!((node.allocatable(SHARED), &node.plugin()["metadata"]["uid"]), ("3".into(), &plugin));
+}
+
+#[test]
+fn containerd_resolves_the_cdi_names_and_a_gpu_outside_the_spec_is_not_offered() {
+    let (node, mut lab) = (Node::A100, Lab::using(&[Node::A100]));
+    lab.afterwards(move || drop(node.shell("rm /etc/cdi/nvidia.json")));
+    let mut stale = node.machine();
+    stale.gpus.truncate(1);
+    node.write("etc/cdi/nvidia.json", &stale.cdi_spec());
+    node.use_config(&mut lab, "cdi-cri");
+    until_eq(|| node.states(), ["free", "unhealthy", "unhealthy", "unhealthy"]);
+    assert!(await_finding("a100: no CDI spec has").contains("nvidia-ctk cdi generate"));
+    // Only the spec sets this variable.
+    let by_field = lab.start(&limited("field", GPU, 1, "a100"));
+    assert_eq!(
+        (by_field.uuids(), by_field.get("NVIDIA_VISIBLE_DEVICES")),
+        (vec![stale.gpus[0].uuid.clone()], Some("void"))
+    );
+
+    node.use_config(&mut lab, "cdi-annotations");
+    until_contains(|| node.plugin_log(), "/config/cdi-annotations");
+    node.write("etc/cdi/nvidia.json", &node.machine().cdi_spec());
+    until("the new spec", || node.allocatable(GPU), |count| count == "4");
+    let by_annotation = lab.start(&limited("annotation", GPU, 3, "a100"));
+    assert_eq!(
+        json!([by_annotation.get("open"), by_annotation.get("NVIDIA_VISIBLE_DEVICES")]),
+        json!(["0 2 3", "void"])
+    );
+}

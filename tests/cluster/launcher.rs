@@ -1,0 +1,75 @@
+//! `gpuslot-run` in containers whose image does not have it.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use crate::lab::*;
+use crate::objects::*;
+use crate::wait::{until, until_contains};
+
+const RUN: &str = "/opt/gpuslot/gpuslot-run";
+
+#[test]
+fn open_mpi_starts_four_ranks_on_four_gpus() {
+    let lab = Lab::using(&[Node::H100]);
+    // The node's own Open MPI, since there is no registry to pull one from.
+    let folders = ["/usr", "/lib", "/lib64", "/etc/alternatives", "/etc/openmpi"].into_iter().zip('a'..);
+    let (volumes, mounts): (Vec<_>, Vec<_>) = folders
+        .filter(|(path, _)| std::path::Path::new(path).exists())
+        .map(|(path, name)| {
+            (
+                json!({"name": name, "hostPath": {"path": path}}),
+                json!({"name": name, "mountPath": path, "readOnly": true}),
+            )
+        })
+        .unzip();
+    let script = format!(
+        "mpirun --allow-run-as-root --oversubscribe --mca plm_rsh_agent false -np 4 {RUN} --gpu-affinity=per-task -- \
+         sh -c 'echo rank$OMPI_COMM_WORLD_RANK=$CUDA_VISIBLE_DEVICES $GPUSLOT_UUIDS'; echo reported=yes"
+    );
+    let pod = annotated("mpi", "h100:4").with("/spec/volumes", json!(volumes));
+    let pod = pod.with("/spec/containers/0/volumeMounts", json!(mounts));
+    let inside = lab.start(&pod.with("/spec/containers/0/command", json!(["sh", "-c", script])));
+    for (rank, uuid) in Node::H100.machine().uuids_in_pci_order().iter().enumerate() {
+        assert_eq!(
+            inside.get(&format!("rank{rank}")),
+            Some(&format!("{rank} {uuid}")[..]),
+            "{}",
+            lab.kubectl("logs mpi").out
+        );
+    }
+}
+
+#[test]
+fn privileged_tasks_get_their_own_uuids() {
+    let lab = Lab::using(&[Node::A100]);
+    let privileged =
+        |name| annotated(name, "a100-40gb").with("/spec/containers/0/securityContext", json!({"privileged": true}));
+    let tasks = ["nf-a", "nf-b"].map(|name| lab.start(&from_nextflow(privileged(name))));
+    for task in &tasks {
+        assert_eq!(
+            (task.get("open"), task.get("CUDA_VISIBLE_DEVICES")),
+            (Some("0 1 2 3"), task.get("NVIDIA_VISIBLE_DEVICES"))
+        );
+    }
+    assert_eq!(BTreeSet::from(tasks.each_ref().map(Inside::uuids)).len(), 2);
+    assert!(lab.dry_run(&privileged("other")).err.contains("Warning: privileged container \"main\" sees all"));
+}
+
+#[test]
+fn a_container_that_restarts_after_an_upgrade_still_has_it_read_only() {
+    let (node, lab) = (Node::MIXED, Lab::using(&[Node::MIXED]));
+    let command = json!([RUN, "--", "sh", "-c", format!("touch {RUN}; {REPORT}{STAY}")]);
+    let pod = annotated("lasting", "m10").with("/spec/restartPolicy", json!("Always"));
+    let uuids = lab.start(&pod.with("/spec/containers/0/command", command)).uuids();
+    // An older release's program, as far as the next plugin can tell.
+    node.shell("cd /var/lib/gpuslot/bin && echo old >draft && mv draft gpuslot-run").ok();
+    node.restart_plugin();
+    until_contains(|| lab.kubectl(&format!("exec lasting -- {RUN} --version")).out, env!("CARGO_PKG_VERSION"));
+    lab.kubectl("exec lasting -- kill 1");
+    let status = || lab.pod("lasting")["status"]["containerStatuses"][0].clone();
+    until("a restart", status, |status| status["restartCount"] == 1 && status["ready"] == true);
+    assert_eq!(lab.inside("lasting").uuids(), uuids);
+    assert!(lab.kubectl("logs lasting").ok().contains("Read-only file system"));
+}

@@ -1,0 +1,20 @@
+//! gpuslot on a real cluster, as `helm install` leaves it. `tests/cluster/run` starts these.
+
+mod allocation;
+mod certificates;
+mod devices;
+mod doctor;
+mod engines;
+mod faults;
+mod install;
+mod lab;
+mod launcher;
+mod migration;
+mod node;
+mod objects;
+mod requests;
+mod security;
+mod soak;
+mod visibility;
+#[path = "../common/wait.rs"]
+mod wait;

@@ -1,0 +1,102 @@
+//! Pods and Jobs for tests, and what they report from inside.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::lab::Lab;
+use crate::wait::until_contains;
+
+pub const IMAGE: &str = "lab.test/busybox:1";
+pub const GPU: &str = "nvidia.com/gpu";
+
+/// No driver stands behind the device files, so one that may be opened gives ENXIO, and one that may not gives EPERM.
+pub const REPORT: &str = r#"
+env
+echo files=$(find /dev -name 'nvidia*' -type c | sort)
+for minor in 0 1 2 3; do
+  mknod /gpu$minor c 195 $minor
+  case $(cat /gpu$minor 2>&1) in *"No such device"*) open="$open $minor" ;; *"not permitted"*) forbidden="$forbidden $minor" ;; esac
+done
+echo open=${open# }; echo forbidden=${forbidden# }; echo reported=yes
+"#;
+pub const STAY: &str = "trap exit TERM; sleep 3600 & wait";
+
+pub fn container(name: &str) -> Value {
+    json!({"name": name, "image": IMAGE, "command": ["sh", "-c", format!("{REPORT}{STAY}")]})
+}
+
+/// A pod that reports what it has, and stays.
+pub fn pod(name: &str) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name},
+        "spec": {"restartPolicy": "Never", "terminationGracePeriodSeconds": 1, "containers": [container("main")]},
+    })
+}
+
+pub fn annotated(name: &str, request: &str) -> Value {
+    pod(name).with("/metadata/annotations", json!({"gpuslot.io/accelerator": request}))
+}
+
+pub fn limited(name: &str, resource: &str, count: u32, node: &str) -> Value {
+    let pod = pod(name).with("/spec/containers/0/resources", json!({"limits": {resource: count}}));
+    pod.with("/spec/nodeSelector", json!({"kubernetes.io/hostname": node}))
+}
+
+/// As Nextflow makes one: the same metadata serves the Job and its template.
+pub fn job_of(pod: &Value) -> Value {
+    let template = json!({"metadata": pod["metadata"], "spec": pod["spec"]});
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": pod["metadata"], "spec": {"backoffLimit": 0, "template": template}})
+}
+
+pub fn from_nextflow(pod: Value) -> Value {
+    pod.with("/metadata/labels", json!({"nextflow.io/app": "nextflow", "nextflow.io/taskName": "ALIGN_sample_1"}))
+}
+
+pub trait Edit {
+    /// Sets the field at a JSON pointer whose parent exists.
+    fn with(self, pointer: &str, value: Value) -> Value;
+}
+
+impl Edit for Value {
+    fn with(mut self, pointer: &str, value: Value) -> Value {
+        let (parent, key) = pointer.rsplit_once('/').unwrap();
+        self.pointer_mut(parent).unwrap()[key] = value;
+        self
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Inside(BTreeMap<String, String>);
+
+impl Inside {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
+    pub fn uuids(&self) -> Vec<String> {
+        self.get("GPUSLOT_UUIDS").unwrap_or_default().split_terminator(',').map(Into::into).collect()
+    }
+}
+
+impl Lab {
+    /// Waits for the report of a pod, or of `job/NAME`, or of `POD -c CONTAINER`.
+    pub fn inside(&self, pod: &str) -> Inside {
+        let log = until_contains(|| self.kubectl(&format!("logs {pod}")).out, "reported=yes");
+        Inside(
+            log.lines()
+                .filter_map(|line| line.split_once('='))
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
+        )
+    }
+
+    pub fn start(&self, pod: &Value) -> Inside {
+        self.inside(self.create(pod)["metadata"]["name"].as_str().unwrap())
+    }
+
+    /// Waits until the scheduler has tried the pod and failed.
+    pub fn await_unschedulable(&self, pod: &str) {
+        until_contains(|| self.pod(pod)["status"]["conditions"].to_string(), "Unschedulable");
+    }
+}

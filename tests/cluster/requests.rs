@@ -1,0 +1,165 @@
+//! What engines send, the site's policy and the guard, through the real API server.
+
+use serde_json::{Value, json};
+
+use crate::devices::slice_spare;
+use crate::lab::*;
+use crate::objects::*;
+use crate::wait::{until, until_eq};
+
+fn spec(object: &Value) -> &Value {
+    object.pointer("/spec/template/spec").unwrap_or(&object["spec"])
+}
+
+/// The working container's extended resources, and the nodes that the API server finds for the affinity.
+fn outcome(object: &Value) -> String {
+    let limits = spec(object)["containers"][0]["resources"]["limits"].as_object().cloned().unwrap_or_default();
+    let asks = limits.iter().filter(|(name, _)| name.contains('/')).map(|(name, count)| format!("{name}={count}"));
+    let required = &spec(object)["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    let nodes = required["nodeSelectorTerms"].as_array().into_iter().flatten().map(|term| {
+        let each = term["matchExpressions"].as_array().unwrap().iter().map(|one| {
+            format!("{} {} {}", one["key"], one["operator"].as_str().unwrap().to_lowercase(), one["values"])
+        });
+        let selector = each.collect::<Vec<_>>().join(",").replace('"', "").replace('[', "(").replace(']', ")");
+        run("kubectl", &["get", "nodes", "-o", "name", "-l", &selector], "").ok()
+    });
+    asks.chain(nodes).collect::<Vec<_>>().join(" ").replace('"', "")
+}
+
+fn assert_nextflows_requests_work(lab: &Lab) {
+    let h100s = |count| format!("nvidia.com/gpu={count} node/h100");
+    for (resource, request, limit, expected) in [
+        (GPU, 1, Some(1), Ok("nvidia.com/gpu=1".into())),
+        ("h100.com/gpu", 4, Some(4), Ok(h100s(4))),
+        ("nvidia-tesla-k80.com/gpu", 4, Some(4), Err("no node has GPUs of type \"k80\"")),
+        ("amd.com/gpu", 1, Some(1), Ok("amd.com/gpu=1".into())),
+        ("nvidia.com/mig-1g.10gb", 1, Some(1), Ok("nvidia.com/mig-1g.10gb=1".into())),
+        ("1g.10gb/gpu", 1, Some(1), Ok("nvidia.com/mig-1g.10gb=1 node/spare".into())),
+        ("H100.com/gpu", 1, Some(1), Ok(h100s(1))),
+        ("nvidia_h100.com/gpu", 1, Some(1), Ok(h100s(1))),
+        (GPU, 1, Some(4), Ok("nvidia.com/gpu=1".into())),
+        (GPU, 4, None, Ok("nvidia.com/gpu=4".into())),
+        ("h100.com/gpu", 4, None, Ok(h100s(4))),
+        ("cpu", 1, None, Ok(String::new())),
+    ] {
+        let resources = json!({"requests": {resource: request}, "limits": limit.map(|limit| json!({resource: limit}))});
+        let pod = from_nextflow(pod("nf-1")).with("/spec/containers/0/resources", resources);
+        for object in [job_of(&pod), pod] {
+            match &expected {
+                Ok(expected) => assert_eq!(outcome(&lab.dry_run(&object).json()), *expected, "{object}"),
+                Err(denial) => drop(lab.dry_run(&object).fails_with(denial)),
+            }
+        }
+    }
+}
+
+fn assert_captured_requests_work(lab: &Lab) {
+    for (case, count) in [
+        ("airflow-annotation-only", 0),
+        ("airflow-limit-only", 1),
+        ("airflow-request-only", 1),
+        ("calrissian-hint", 0),
+        ("calrissian-min1-max1", 1),
+        ("calrissian-min1-max4", 1),
+        ("snakemake-default", 2),
+        ("snakemake-gpu0", 0),
+        ("snakemake-nvidia_gpu-resource", 0),
+        ("snakemake-scale0", 2),
+    ] {
+        let text = std::fs::read_to_string(format!("tests/fixtures/requests/{case}.json")).unwrap();
+        let sent = serde_json::from_str::<Value>(&text).unwrap().with("/metadata/namespace", Value::Null);
+        let (group, kind) = if case.starts_with("snakemake") { ("apis/batch", "jobs") } else { ("api", "pods") };
+        let path = format!("/{group}/v1/namespaces/{}/{kind}?dryRun=All", lab.namespace);
+        let stored = run("kubectl", &["create", "--raw", &path, "-f", "-"], &sent.to_string()).json();
+        assert_eq!(outcome(&stored), if count > 0 { format!("{GPU}={count}") } else { String::new() }, "{case}");
+        let last = spec(&stored)["containers"].as_array().unwrap().last().unwrap();
+        let should_be_guarded = kind == "pods" && (count == 0 || case.starts_with("airflow"));
+        assert_eq!(last["env"].to_string().contains("void"), should_be_guarded, "{case}");
+    }
+}
+
+#[test]
+fn engines_requests_work_with_our_plugin_and_with_only_nvidias_labels() {
+    let mut lab = Lab::alone(&[Node::H100, Node::SPARE]);
+    slice_spare(&mut lab);
+    assert_nextflows_requests_work(&lab);
+    assert_captured_requests_work(&lab);
+
+    lab.configure(json!({"plugin": {"enabled": false}}));
+    for node in [Node::H100, Node::A100, Node::L40S, Node::MIXED, Node::SPARE] {
+        for (field, verb) in [("labels", "label"), ("annotations", "annotate")] {
+            let all = node.object()["metadata"][field].as_object().unwrap().clone();
+            let ours: String =
+                all.keys().filter(|key| key.starts_with("gpuslot.io/")).map(|key| format!(" {key}-")).collect();
+            kubectl(&format!("{verb} node {}{ours}", node.0)).ok();
+        }
+    }
+    until_eq(|| lab.dry_run(&annotated("a", "1g.10gb")).out.contains("nvidia.com/mig-1g.10gb.product"), true);
+    assert_nextflows_requests_work(&lab);
+    assert_captured_requests_work(&lab);
+    let explained = run(GPUSLOT, &["explain", "-f", "-"], &annotated("a", "l40s:2").to_string()).ok();
+    assert!(explained.ends_with("Nodes that fit: l40s"), "{explained}");
+    await_finding("NVIDIA's plugin does not serve it");
+}
+
+#[test]
+fn a_job_is_translated_once_and_can_be_applied_again() {
+    let lab = Lab::using(&[Node::L40S]);
+    let resources = json!({"requests": {"L40S.com/gpu": 2}});
+    let job = job_of(&from_nextflow(pod("job")).with("/spec/containers/0/resources", resources));
+    for (name, verb) in [("client", "apply"), ("server", "apply --server-side")] {
+        let job = job.clone().with("/metadata/name", json!(name)).with("/spec/suspend", json!(name == "server"));
+        let stored = lab.send(verb, &job).json();
+        assert_eq!(outcome(&stored), "nvidia.com/gpu=2 node/l40s");
+        let again = lab.send(verb, &job);
+        assert_eq!(again.err, "");
+        assert_eq!(again.json()["spec"]["template"], stored["spec"]["template"]);
+    }
+    assert_eq!(lab.inside("job/client").uuids(), Node::L40S.machine().uuids_in_pci_order());
+    let made = lab.kubectl("get pods -o json").json()["items"][0].clone();
+    assert_eq!(made["spec"]["affinity"], spec(&lab.kubectl("get job client -o json").json())["affinity"]);
+    lab.dry_run(&job_of(&annotated("never", "l40s:3"))).fails_with("ask for \"l40s:2\" or fewer");
+}
+
+#[test]
+fn the_policy_reloads_and_a_bad_one_leaves_the_last_in_force() {
+    let mut lab = Lab::using(&[]);
+    let set_policy = |text: &str| patch_as_helm("configmap gpuslot-policy", &json!({"data": {"policy.yaml": text}}));
+    lab.afterwards(move || set_policy("{}\n"));
+    let rule = json!({"match": {"namespace": lab.namespace}, "defaultType": "l40s", "maxCount": 2});
+    set_policy(&json!({"rules": [rule]}).to_string());
+    let assert_in_force = || {
+        until_eq(|| outcome(&lab.dry_run(&annotated("task", "2")).json()), "nvidia.com/gpu=2 node/l40s");
+        until_eq(|| lab.dry_run(&limited("task", GPU, 3, "h100")).err.contains("rules[0].maxCount"), true);
+    };
+    assert_in_force();
+
+    set_policy("rules: [{maxcount: 1}]");
+    await_finding("the policy failed to load, and the last good one is in force: rules[0].maxcount: unknown field");
+    assert_in_force();
+    let explain = ["explain", "-f", "-", "-n", &lab.namespace];
+    let explained = run(GPUSLOT, &explain, &annotated("task", "2").to_string()).ok();
+    assert!(explained.contains("the site's policy, rules[0]") && explained.ends_with("fit: l40s"), "{explained}");
+}
+
+#[test]
+fn the_guard_follows_the_namespaces_label_and_reaches_every_kind_of_container() {
+    let lab = Lab::using(&[]);
+    let is_guarded = |pod: &Value| lab.dry_run(pod).json()["spec"]["containers"][0]["env"].is_array();
+    let exempt = pod("exempt").with("/metadata/annotations", json!({"gpuslot.io/guard": "off"}));
+    let pods = [from_nextflow(pod("task")), pod("plain"), exempt];
+    assert_eq!(pods.each_ref().map(is_guarded), [true, false, false]);
+    for (mode, expected) in [("off", [false; 3]), ("All", [true, true, false]), ("enforce", [true; 3])] {
+        kubectl(&format!("label --overwrite namespace {} gpuslot.io/guard={mode}", lab.namespace)).ok();
+        until(mode, || pods.each_ref().map(is_guarded), |seen| *seen == expected);
+    }
+
+    let init = container("init").with("/command", json!(["sh", "-c", REPORT]));
+    lab.start(&pod("cpu").with("/spec/initContainers", json!([init])));
+    let debug = ["-n", &lab.namespace, "debug", "cpu", "-c", "debug", "--image", IMAGE, "--", "sh", "-c", REPORT];
+    run("kubectl", &debug, "").ok();
+    for name in ["main", "init", "debug"] {
+        let inside = lab.inside(&format!("cpu -c {name}"));
+        assert_eq!((inside.get("NVIDIA_VISIBLE_DEVICES"), inside.get("files")), (Some("void"), Some("")), "{name}");
+    }
+}

@@ -1,0 +1,184 @@
+//! Finding GPUs and asking about them.
+
+use std::ffi::{CStr, c_char, c_int};
+
+use nvml_wrapper_sys::bindings::field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION;
+use nvml_wrapper_sys::bindings::*;
+
+use crate::machine::*;
+use crate::session::*;
+
+const MIB: u64 = 1 << 20;
+/// The bus on which every NVSwitch sits.
+const SWITCH_BUS: u32 = 0xfe;
+
+fn bus_id(bus: u32) -> String {
+    format!("00000000:{bus:02X}:00.0")
+}
+
+unsafe fn put_pci(target: *mut nvmlPciInfo_t, bus: u32) -> Answer {
+    unsafe {
+        let mut info = nvmlPciInfo_t { bus, pciDeviceId: 0x2330_10de, ..std::mem::zeroed() };
+        put_text(info.busId.as_mut_ptr(), 32, &bus_id(bus))?;
+        put_text(info.busIdLegacy.as_mut_ptr(), 16, &bus_id(bus)[4..])?;
+        put(target, info)
+    }
+}
+
+/// Total and used bytes.
+fn memory(gpu: &Gpu, slice: Option<&Slice>) -> (u64, u64) {
+    let total = slice.map_or(gpu.memory_mib, |slice| slice.memory_mib);
+    let used: u64 = gpu.processes.iter().map(|process| process.memory_mib).sum();
+    (total * MIB, used.min(total) * MIB)
+}
+
+fn nvlink(gpu: &Gpu, link: u32) -> Result<Option<u32>, u32> {
+    let refusal = if gpu.nvlinks.is_empty() { NOT_SUPPORTED } else { INVALID_ARGUMENT };
+    gpu.nvlinks.get(link as usize).copied().ok_or(refusal)
+}
+
+unsafe fn open(
+    function: &str,
+    target: *mut nvmlDevice_t,
+    find: impl FnOnce(&[Gpu]) -> Result<nvmlDevice_t, u32>,
+) -> u32 {
+    match machine().and_then(|machine| Ok((find(&machine.gpus)?, machine))) {
+        Ok((device, machine)) => on_device(function, device, |gpu, _| {
+            attach(&machine, gpu);
+            unsafe { put(target, device) }
+        }),
+        Err(code) => code,
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetCount_v2(count: *mut u32) -> u32 {
+    code(|| unsafe { put(count, machine()?.gpus.len() as u32) })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: u32, device: *mut nvmlDevice_t) -> u32 {
+    unsafe { open("nvmlDeviceGetHandleByIndex_v2", device, |_| Ok(handle(index as usize, None))) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetHandleByPciBusId_v2(id: *const c_char, device: *mut nvmlDevice_t) -> u32 {
+    unsafe {
+        let id = CStr::from_ptr(id).to_string_lossy().to_uppercase();
+        open("nvmlDeviceGetHandleByPciBusId_v2", device, |gpus| {
+            let found = gpus.iter().position(|gpu| bus_id(gpu.pci_bus).ends_with(&id));
+            Ok(handle(found.ok_or(NOT_FOUND)?, None))
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetHandleByUUID(uuid: *const c_char, device: *mut nvmlDevice_t) -> u32 {
+    unsafe {
+        let uuid = CStr::from_ptr(uuid).to_string_lossy();
+        open("nvmlDeviceGetHandleByUUID", device, |gpus| {
+            let found = gpus.iter().enumerate().find_map(|(at, gpu)| {
+                let slice = gpu.mig.iter().flatten().position(|slice| slice.uuid == uuid);
+                (gpu.uuid == uuid || slice.is_some()).then(|| handle(at, slice))
+            });
+            found.ok_or(NOT_FOUND)
+        })
+    }
+}
+
+device_calls! {
+    fn nvmlDeviceGetUUID(gpu, slice, text: *mut c_char, room: u32) {
+        put_text(text, room, slice.map_or(&gpu.uuid, |slice| &slice.uuid))
+    }
+    fn nvmlDeviceGetName(gpu, slice, text: *mut c_char, room: u32) {
+        let profile = slice.map(|slice| format!(" MIG {}", crate::mig::profile(gpu, slice)));
+        put_text(text, room, &format!("{}{}", gpu.name, profile.unwrap_or_default()))
+    }
+    fn nvmlDeviceGetMinorNumber(gpu, _, minor: *mut u32) {
+        put(minor, gpu.minor)
+    }
+    fn nvmlDeviceGetPciInfo_v3(gpu, _, info: *mut nvmlPciInfo_t) {
+        put_pci(info, gpu.pci_bus)
+    }
+    fn nvmlDeviceGetCudaComputeCapability(gpu, _, major: *mut c_int, minor: *mut c_int) {
+        put(major, gpu.capability.0).and(put(minor, gpu.capability.1))
+    }
+    fn nvmlDeviceGetMemoryInfo(gpu, slice, info: *mut nvmlMemory_t) {
+        let (total, used) = memory(gpu, slice);
+        put(info, nvmlMemory_t { total, used, free: total - used })
+    }
+    fn nvmlDeviceGetMemoryInfo_v2(gpu, slice, info: *mut nvmlMemory_v2_t) {
+        let (total, used) = memory(gpu, slice);
+        let version = size_of::<nvmlMemory_v2_t>() as u32 | (2 << 24);
+        if (*info).version != version {
+            return Err(nvmlReturn_enum_NVML_ERROR_ARGUMENT_VERSION_MISMATCH);
+        }
+        put(info, nvmlMemory_v2_t { version, total, used, reserved: 0, free: total - used })
+    }
+    fn nvmlDeviceGetUtilizationRates(gpu, _, rates: *mut nvmlUtilization_t) {
+        if gpu.mig.is_some() {
+            return Err(NOT_SUPPORTED);
+        }
+        put(rates, nvmlUtilization_t { gpu: gpu.utilization, memory: 0 })
+    }
+    fn nvmlDeviceGetTemperature(gpu, _, _sensor: u32, celsius: *mut u32) {
+        put(celsius, 30 + gpu.utilization / 2)
+    }
+    fn nvmlDeviceGetPowerUsage(gpu, _, milliwatts: *mut u32) {
+        put(milliwatts, 60_000 + 3_000 * gpu.utilization)
+    }
+    fn nvmlDeviceGetTotalEccErrors(gpu, _, kind: u32, _counter: u32, count: *mut u64) {
+        let uncorrected = kind == nvmlMemoryErrorType_enum_NVML_MEMORY_ERROR_TYPE_UNCORRECTED;
+        put(count, if uncorrected { gpu.uncorrected_ecc } else { 0 })
+    }
+    fn nvmlDeviceGetRemappedRows(gpu, _, corrected: *mut u32, uncorrected: *mut u32, pending: *mut u32, failed: *mut u32) {
+        put(corrected, 0).and(put(uncorrected, 0)).and(put(pending, 0))?;
+        put(failed, gpu.remap_failed.into())
+    }
+    fn nvmlDeviceGetFieldValues(gpu, _, count: c_int, fields: *mut nvmlFieldValue_t) {
+        for field in std::slice::from_raw_parts_mut(fields, count as usize) {
+            let known = field.fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION;
+            field.nvmlReturn = if known { 0 } else { NOT_SUPPORTED };
+            field.valueType = nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT;
+            field.value.uiVal = gpu.recovery_action;
+        }
+        Ok(())
+    }
+    fn nvmlDeviceGetComputeRunningProcesses_v3(gpu, _, count: *mut u32, list: *mut nvmlProcessInfo_t) {
+        let room = count.replace(gpu.processes.len() as u32);
+        if (room as usize) < gpu.processes.len() {
+            return Err(INSUFFICIENT_SIZE);
+        }
+        gpu.processes.iter().enumerate().try_for_each(|(at, process)| {
+            put(list.add(at), nvmlProcessInfo_t {
+                pid: process.pid,
+                usedGpuMemory: process.memory_mib * MIB,
+                gpuInstanceId: process.gpu_instance.unwrap_or(u32::MAX),
+                computeInstanceId: process.gpu_instance.map_or(u32::MAX, |_| 0),
+            })
+        })
+    }
+    fn nvmlDeviceGetTopologyCommonAncestor(gpu, _, other: nvmlDevice_t, level: *mut u32) {
+        let machine = machine()?;
+        let other = machine.gpus.get(position(other)).ok_or(INVALID_ARGUMENT)?;
+        put(level, if gpu.pcie_switch.is_some() && gpu.pcie_switch == other.pcie_switch {
+            nvmlGpuLevel_enum_NVML_TOPOLOGY_SINGLE
+        } else if gpu.numa == other.numa {
+            nvmlGpuLevel_enum_NVML_TOPOLOGY_NODE
+        } else {
+            nvmlGpuLevel_enum_NVML_TOPOLOGY_SYSTEM
+        })
+    }
+    fn nvmlDeviceGetNvLinkState(gpu, _, link: u32, active: *mut u32) {
+        nvlink(gpu, link).and_then(|_| put(active, 1))
+    }
+    fn nvmlDeviceGetNvLinkRemotePciInfo_v2(gpu, _, link: u32, info: *mut nvmlPciInfo_t) {
+        put_pci(info, nvlink(gpu, link)?.unwrap_or(SWITCH_BUS))
+    }
+    fn nvmlDeviceGetNvLinkRemoteDeviceType(gpu, _, link: u32, kind: *mut u32) {
+        put(kind, match nvlink(gpu, link)? {
+            Some(_) => nvmlIntNvLinkDeviceType_enum_NVML_NVLINK_DEVICE_TYPE_GPU,
+            None => nvmlIntNvLinkDeviceType_enum_NVML_NVLINK_DEVICE_TYPE_SWITCH,
+        })
+    }
+}

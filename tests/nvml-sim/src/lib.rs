@@ -1,0 +1,18 @@
+//! A simulated `libnvidia-ml.so.1`.
+//!
+//! It answers from a [`Machine`], read from `nvml-sim.json` in the library's own folder.
+//! Replacing that file changes the answers of a running program.
+
+// The exported functions are NVML's C interface, whose contracts are in `nvml.h`.
+#![allow(non_snake_case, clippy::missing_safety_doc)]
+
+mod devices;
+mod events;
+mod furnish;
+mod instances;
+mod machine;
+pub mod machines;
+mod mig;
+mod session;
+
+pub use machine::*;

@@ -1,0 +1,107 @@
+//! The description of a simulated machine.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub const DESCRIPTION_FILE: &str = "nvml-sim.json";
+/// In `fail` and `hang`, stands for every function.
+pub const EVERY_CALL: &str = "*";
+
+pub const NOT_SUPPORTED: u32 = 3;
+pub const DRIVER_NOT_LOADED: u32 = 9;
+pub const FUNCTION_NOT_FOUND: u32 = 13;
+pub const GPU_IS_LOST: u32 = 15;
+pub const UNKNOWN_ERROR: u32 = 999;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Machine {
+    pub driver_version: String,
+    /// The folder in which `nvidiactl` must open.
+    pub dev: PathBuf,
+    /// A folder in which each attached GPU holds a shared lock on a file named by its UUID.
+    pub attachments: Option<PathBuf>,
+    /// What every call returns, starting the library too.
+    pub driver_error: Option<u32>,
+    /// In NVML's order.
+    pub gpus: Vec<Gpu>,
+    /// Append to raise one. An event set sees those added after it was made.
+    pub xids: Vec<Xid>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Gpu {
+    pub uuid: String,
+    pub name: String,
+    pub minor: u32,
+    pub pci_bus: u32,
+    pub memory_mib: u64,
+    pub capability: (i32, i32),
+    pub numa: Option<u32>,
+    pub pcie_switch: Option<u32>,
+    /// The PCI bus of the GPU at the far end of each link, or null for an NVSwitch.
+    pub nvlinks: Vec<Option<u32>>,
+    /// Return codes, by function name.
+    pub fail: BTreeMap<String, u32>,
+    /// Functions that block for as long as they are listed.
+    pub hang: Vec<String>,
+    pub recovery_action: u32,
+    pub remap_failed: bool,
+    pub uncorrected_ecc: u64,
+    pub utilization: u32,
+    pub processes: Vec<Process>,
+    /// Present in MIG mode.
+    pub mig: Option<Vec<Slice>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Process {
+    pub pid: u32,
+    pub memory_mib: u64,
+    pub gpu_instance: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Slice {
+    pub uuid: String,
+    pub gpu_instance: u32,
+    /// Sevenths of the GPU: the `1` of `1g.10gb`.
+    pub size: u32,
+    pub memory_mib: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Xid {
+    /// The GPU's position in `gpus`.
+    pub gpu: usize,
+    pub code: u64,
+    pub gpu_instance: Option<u32>,
+}
+
+impl Default for Machine {
+    fn default() -> Self {
+        Self {
+            driver_version: "580.65.06".into(),
+            dev: "/dev".into(),
+            attachments: None,
+            driver_error: None,
+            gpus: Vec::new(),
+            xids: Vec::new(),
+        }
+    }
+}
+
+impl Machine {
+    /// Replaces the description in `folder` in one step, so that no reader sees half of it.
+    pub fn write_to(&self, folder: &Path) -> std::io::Result<()> {
+        let draft = folder.join("nvml-sim.draft");
+        std::fs::write(&draft, serde_json::to_vec_pretty(self)?)?;
+        std::fs::rename(draft, folder.join(DESCRIPTION_FILE))
+    }
+}

@@ -1,0 +1,67 @@
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use nvml_sim::DRIVER_NOT_LOADED;
+
+use crate::node::*;
+use crate::wait::until_contains;
+
+#[test]
+fn with_no_driver_it_is_ready_says_why_and_finds_the_operators_when_it_comes() {
+    let mut node = Node::new(four_gpus());
+    fs::remove_dir_all(node.path(LIBRARIES)).unwrap();
+    node.start();
+    assert!(node.get("/readyz").contains("WaitingForDriver"));
+    until_contains(|| node.log(), "waiting for the NVIDIA driver: libnvidia-ml.so.1 is neither under the driver root");
+
+    let root = node.path("run/nvidia/driver");
+    fs::create_dir_all(root.join("opt")).unwrap();
+    fs::create_dir_all(root.join("usr/lib/x86_64-linux-gnu")).unwrap();
+    node.machine.furnish(&root, false).unwrap();
+    node.machine.write_to(&root.join("opt")).unwrap();
+    fs::copy(simulated_library(), root.join("opt/libnvidia-ml.so.580")).unwrap();
+    symlink("/opt/libnvidia-ml.so.580", root.join("usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1")).unwrap();
+    let grant = node.allocate(GPU, &[node.uuid(0)]).unwrap();
+    let gpu = grant.devices.last().unwrap();
+    assert_eq!((&gpu.container_path[..], &gpu.host_path[..]), ("/dev/nvidia1", "/run/nvidia/driver/dev/nvidia1"));
+}
+
+#[test]
+fn the_loaders_path_is_tried_after_the_driver_root() {
+    let mut node = Node::new(four_gpus());
+    fs::rename(node.path(LIBRARIES), node.path("elsewhere")).unwrap();
+    node.variables.push(("LD_LIBRARY_PATH", node.path("elsewhere").display().to_string()));
+    node.start();
+    node.await_out(&[]);
+}
+
+#[test]
+fn a_node_with_no_gpu_idles_quietly() {
+    let mut node = Node::new(nvml_sim::Machine::default());
+    fs::remove_dir_all(node.path("dev")).unwrap();
+    node.start();
+    assert!(node.get("/readyz").contains("NoGpus"));
+    assert!(!node.log().contains("WARN"), "{}", node.log());
+    assert_eq!(node.kubelet.registration_count(), 0);
+    assert!(!node.path("state/faults.json").exists());
+}
+
+#[test]
+fn a_driver_that_goes_away_withdraws_every_gpu_and_blames_none() {
+    let mut node = Node::serving(four_gpus(), &[]);
+    node.change(|machine| machine.driver_error = Some(DRIVER_NOT_LOADED));
+    node.await_out(&[0, 1, 2, 3]);
+    until_contains(|| node.log(), "driver is not loaded");
+    node.change(|machine| machine.driver_error = None);
+    node.await_out(&[]);
+}
+
+#[test]
+fn fail_on_init_error_exits_as_nvidias_plugin_does() {
+    let mut node = Node::new(four_gpus());
+    node.change(|machine| machine.driver_error = Some(DRIVER_NOT_LOADED));
+    node.variables.push(("FAIL_ON_INIT_ERROR", "true".into()));
+    let output = node.command().output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("failOnInitError is set"));
+}

@@ -1,0 +1,204 @@
+use std::fs;
+
+use nvml_sim::{EVERY_CALL, GPU_IS_LOST, Gpu};
+use rustix::process::Signal;
+
+use crate::node::*;
+use crate::wait::{until_contains, until_eq};
+
+const FAULT_FILE: &str = "state/faults.json";
+
+fn lose(gpu: &mut Gpu) {
+    gpu.fail.insert(EVERY_CALL.into(), GPU_IS_LOST);
+}
+
+fn await_stored(node: &Node, text: &str) {
+    until_contains(|| fs::read_to_string(node.path(FAULT_FILE)).unwrap_or_default(), text);
+}
+
+#[test]
+fn only_a_gpus_own_fault_takes_it_out() {
+    let mut node = Node::serving(four_gpus(), &[]);
+    for harmless in [13, 31, 43, 45] {
+        node.raise(0, harmless);
+    }
+    node.raise(2, 777);
+    node.await_out(&[2]);
+    assert!(
+        node.get("/metrics").contains(&format!("gpuslot_gpu_xids_total{{uuid=\"{}\",xid=\"45\"}} 1", node.uuid(0)))
+    );
+    assert!(node.allocate(GPU, &[node.uuid(2)]).unwrap_err().contains("Xid 777"));
+    node.allocate(GPU, &[node.uuid(0)]).unwrap();
+}
+
+#[test]
+fn nvidias_variables_adjust_which_xids_count() {
+    let mut node = Node::new(four_gpus());
+    node.variables = vec![("DP_DISABLE_HEALTHCHECKS", "109, 48".into()), ("DP_ENABLE_HEALTHCHECKS", "13".into())];
+    node.start();
+    node.raise(0, 109);
+    node.raise(1, 13);
+    node.await_out(&[1]);
+}
+
+#[test]
+fn polls_find_what_raises_no_event_at_the_start_and_later() {
+    let causes: [fn(&mut Gpu); 4] =
+        [lose, |gpu| gpu.recovery_action = 1, |gpu| gpu.remap_failed = true, |gpu| gpu.uncorrected_ecc = 1];
+    let mut machine = nvml_sim::machines::with("test", &[nvml_sim::machines::H100; 9]);
+    causes[1..].iter().zip(&mut machine.gpus).for_each(|(cause, gpu)| cause(gpu));
+    let mut node = Node::serving(machine, &[]);
+    assert_eq!(
+        node.lists(GPU)[0].iter().filter(|device| device.health == "Unhealthy").count(),
+        3,
+        "offered before it was checked"
+    );
+
+    node.change(|machine| causes.iter().zip(&mut machine.gpus[3..]).for_each(|(cause, gpu)| cause(gpu)));
+    fs::remove_file(node.path("dev/nvidia8")).unwrap();
+    node.await_out(&[0, 1, 2, 3, 4, 5, 6, 7]);
+    for cause in
+        ["it is lost", "asks for a reset", "row remapping failed", "uncorrectable ECC", "/dev/nvidia8 is missing"]
+    {
+        until_contains(|| node.log(), cause);
+    }
+    node.write("dev/nvidia8", "");
+    node.await_out(&[0, 1, 2, 3, 4, 5, 6]);
+}
+
+#[test]
+fn it_serves_beside_a_gpu_that_was_lost_before_it_started() {
+    let mut node = Node::serving(four_gpus(), &[]);
+    await_stored(&node, &node.uuid(1));
+    node.restart(|node| node.change(|machine| lose(&mut machine.gpus[1])));
+    node.await_out(&[1]);
+
+    // With no memory of it, not even its UUID is known.
+    node.restart(|node| fs::remove_dir_all(node.path("state")).unwrap());
+    assert_eq!(node.ids(GPU), [3, 2, 0].map(|index| node.uuid(index)));
+    until_contains(|| node.log(), "GPU 1 does not answer");
+    node.allocate(GPU, &[node.uuid(0)]).unwrap();
+}
+
+#[test]
+fn a_fault_outlives_restarts_and_ends_with_a_new_boot() {
+    let mut node = Node::serving(four_gpus(), &[]);
+    node.raise(1, 79);
+    node.await_out(&[1]);
+    node.restart_kubelet();
+    node.await_out(&[1]);
+    await_stored(&node, "Xid 79");
+    node.restart(|_| ());
+    node.await_poll(0);
+    assert!(node.lists(GPU).iter().all(|list| list[2].health == "Unhealthy"));
+
+    node.restart(|node| node.write("proc/sys/kernel/random/boot_id", "second"));
+    node.await_out(&[]);
+}
+
+#[test]
+fn a_faulty_gpu_can_be_reset_while_the_others_stay_watched_and_then_returns() {
+    let mut node = Node::serving(four_gpus(), &[]);
+    assert!(!node.could_reset(1));
+    node.change(|machine| machine.gpus[1].recovery_action = 1);
+    node.raise(1, 119);
+    node.await_out(&[1]);
+    until_eq(|| [0, 1].map(|index| node.could_reset(index)), [false, true]);
+    node.await_poll(0);
+    node.raise(3, 48);
+    node.await_out(&[1, 3]);
+
+    node.change(|machine| machine.gpus[1].recovery_action = 0);
+    node.await_out(&[3]);
+    until_contains(|| node.log(), "is back in service");
+}
+
+#[test]
+fn a_reloaded_driver_is_evidence_and_a_second_fault_waits_out_its_time() {
+    let mut node = Node::serving(four_gpus(), &["--fault-backoff=1h"]);
+    let reload = |node: &Node, earlier: &str| {
+        fs::rename(node.path("sys/module/nvidia"), node.path(earlier)).unwrap();
+        fs::create_dir(node.path("sys/module/nvidia")).unwrap();
+    };
+    node.raise(0, 48);
+    node.await_out(&[0]);
+    reload(&node, "first-module");
+    node.await_out(&[]);
+    until_eq(|| node.could_reset(0), false);
+    node.await_poll(0);
+    node.await_poll(0);
+
+    node.raise(0, 48);
+    node.await_out(&[0]);
+    reload(&node, "second-module");
+    await_stored(&node, "\"recovered\": true");
+    node.await_poll(0);
+    assert_eq!(node.unhealthy(GPU), [node.uuid(0)]);
+}
+
+#[test]
+fn a_hung_call_withdraws_its_gpu_and_delays_nothing() {
+    let mut node = Node::serving(four_gpus(), &[]);
+    node.change(|machine| machine.gpus[2].hang = vec!["nvmlDeviceGetPowerUsage".into()]);
+    node.await_out(&[2]);
+    until_contains(|| node.log(), "an NVML call has hung");
+    node.restart_kubelet();
+    node.allocate(GPU, &[node.uuid(0)]).unwrap();
+    node.await_poll(3);
+    node.change(|machine| machine.gpus[2].hang.clear());
+    node.await_out(&[]);
+}
+
+#[test]
+fn a_hung_driver_withdraws_every_gpu_and_the_plugin_still_stops() {
+    let mut node = Node::serving(four_gpus(), &[]);
+    node.change(|machine| machine.gpus.iter_mut().for_each(|gpu| gpu.hang = vec![EVERY_CALL.into()]));
+    node.await_out(&[0, 1, 2, 3]);
+    until_contains(|| node.log(), "NVML has hung");
+    assert!(node.get("/healthz").contains("200 OK"));
+    assert!(node.end(Signal::TERM).success());
+}
+
+#[test]
+fn a_fault_file_that_cannot_be_read_is_set_aside_and_reported() {
+    for content in ["{\"version\": 1, \"rec", "{\"version\": 2}", ""] {
+        let mut node = Node::new(four_gpus());
+        node.write(FAULT_FILE, content);
+        node.start();
+        node.await_out(&[]);
+        until_contains(|| node.log(), "it was set aside as");
+        let files = node.path("state").read_dir().unwrap().map(|entry| entry.unwrap().path());
+        let aside: Vec<_> = files
+            .filter(|path| path.to_string_lossy().contains("unreadable"))
+            .map(|path| fs::read_to_string(path).unwrap())
+            .collect();
+        assert_eq!(aside, [content]);
+    }
+}
+
+#[test]
+fn the_first_format_of_the_fault_file_still_opens() {
+    let mut node = Node::new(four_gpus());
+    let stored = include_str!("../fixtures/faults-v1.json")
+        .replace("GPU-faulty", &node.uuid(0))
+        .replace("GPU-cordoned", &node.uuid(2));
+    node.write(FAULT_FILE, &stored);
+    fs::remove_dir(node.path("sys/module/nvidia")).unwrap();
+    node.start();
+    node.await_out(&[0, 2]);
+    until_contains(|| node.log(), "is unhealthy: Xid 79 (fell off the bus). Reboot the node");
+    until_contains(|| node.log(), "is cordoned: fan rattles");
+}
+
+#[test]
+fn a_disk_that_cannot_be_written_stops_nothing() {
+    let mut node = Node::new(four_gpus());
+    node.write("state", "a file where the folder should be");
+    node.start();
+    node.raise(1, 79);
+    node.await_out(&[1]);
+    until_contains(|| node.log(), "cannot be written");
+    assert!(node.allocate(GPU, &[node.uuid(0)]).unwrap().mounts.is_empty());
+    fs::remove_file(node.path("state")).unwrap();
+    await_stored(&node, "Xid 79");
+}

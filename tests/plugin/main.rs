@@ -1,0 +1,17 @@
+//! The plugin's binary, between a stand-in kubelet's socket and the simulated NVML.
+
+mod allocation;
+mod driver;
+mod health;
+mod kubelet;
+mod node;
+mod nvidia;
+mod occupancy;
+mod peer;
+mod registration;
+#[path = "../common/wait.rs"]
+mod wait;
+
+fn program(name: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_BIN_EXE_gpuslot")).with_file_name(name)
+}

@@ -1,0 +1,103 @@
+//! Our answers beside those of NVIDIA's plugin, for the same variables, config file and GPUs.
+//!
+//! The fixture holds what v0.20.0 answered. `make test-peer` asks a build of it again.
+
+use nvml_sim::machines::{self, A100_80GB};
+use serde_json::{Value, json};
+
+use crate::node::Node;
+use crate::wait::until;
+
+const FIXTURE: &str = "tests/fixtures/nvidia-plugin.json";
+
+fn cases() -> Vec<Value> {
+    serde_json::from_str(&std::fs::read_to_string(FIXTURE).unwrap()).unwrap()
+}
+
+fn node_for(case: &Value) -> Node {
+    let layouts: Vec<Vec<u32>> = serde_json::from_value(case["slices"].clone()).unwrap();
+    let mut machine = machines::with("peer", &vec![A100_80GB; layouts.len()]);
+    machine
+        .gpus
+        .iter_mut()
+        .zip(&layouts)
+        .filter(|(_, sizes)| !sizes.is_empty())
+        .for_each(|(gpu, sizes)| gpu.slice(sizes));
+    let mut node = Node::new(machine);
+    node.write("var/run/cdi/nvidia.json", &node.machine.cdi_spec());
+    node.write("config.yaml", &case["config"].to_string());
+    let variables = case["variables"].as_object().unwrap().clone().into_iter();
+    node.variables.extend(variables.map(|(name, value)| (&*name.leak(), value.as_str().unwrap().into())));
+    node.variables.push(("PASS_DEVICE_SPECS", "true".into()));
+    node.variables.push(("CONFIG_FILE", node.path("config.yaml").to_string_lossy().into()));
+    node
+}
+
+fn sorted(texts: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
+    let mut texts: Vec<_> = texts.into_iter().map(Into::into).collect();
+    texts.sort();
+    texts
+}
+
+/// Each resource's registration, devices and answer to an Allocate of two, less the documented differences.
+fn answers(node: &Node, case: &Value) -> Value {
+    let count = case["answers"].as_object().unwrap().len();
+    until("every registration", || node.kubelet.registration_count(), |now| *now >= count);
+    let requests =
+        Vec::from_iter(node.kubelet.registrations.lock().unwrap().iter().map(|plugin| plugin.request.clone()));
+    let of_resource = |request: crate::kubelet::api::RegisterRequest| {
+        let devices = node.lists(&request.resource_name).pop().unwrap();
+        let numa = |device: &crate::kubelet::api::Device| device.topology.as_ref().map(|topology| topology.nodes[0].id);
+        let ids = sorted(devices.iter().map(|device| &device.id));
+        let allocation = node.allocate(&request.resource_name, &ids[..ids.len().min(2)]).ok().map(|grant| {
+            let cdi = grant.cdi_devices.iter().map(|device| &device.name[..]);
+            let annotated = grant.annotations.iter().flat_map(|(key, names)| {
+                names.split(',').map(move |name| format!("{} {}", key.split('/').next().unwrap(), name.rsplit('/').next().unwrap()))
+            });
+            let variables = grant.envs.iter().filter(|(name, _)| name.starts_with("NVIDIA_"));
+            let mounts = grant.mounts.iter().filter(|mount| mount.container_path != "/opt/gpuslot");
+            let mut files = sorted(grant.devices.iter().map(|file| format!("{} {} {}", file.host_path, file.container_path, file.permissions)));
+            files.dedup();
+            // Under CDI it leaves them to the spec, and we pass them as well.
+            files.retain(|_| grant.cdi_devices.is_empty() && grant.annotations.is_empty());
+            json!({
+                "variables": sorted(variables.map(|(name, value)| format!("{name}={}", sorted(value.split(',')).join(",")))),
+                "mounts": sorted(mounts.map(|mount| format!("{} {} {}", mount.host_path, mount.container_path, mount.read_only))),
+                "files": files,
+                "cdi": sorted(cdi.map(|name| name.rsplit('/').next().unwrap().to_owned()).chain(annotated)),
+            })
+        });
+        let answer = json!({
+            "registration": format!("{} {:?}", request.version, request.options.unwrap()),
+            "devices": sorted(devices.iter().map(|device| format!("{} {} {:?}", device.id, device.health, numa(device)))),
+            "allocation": allocation,
+        });
+        (request.resource_name, answer)
+    };
+    Value::Object(requests.into_iter().map(of_resource).collect())
+}
+
+#[test]
+fn we_answer_as_nvidias_plugin_does() {
+    for case in cases() {
+        let mut node = node_for(&case);
+        node.start();
+        let differences = json_patch::diff(&case["answers"], &answers(&node, &case));
+        assert!(differences.is_empty(), "{} {}: {differences:#}", case["variables"], case["config"]);
+    }
+}
+
+#[test]
+#[ignore = "needs a build of NVIDIA's plugin: make test-peer"]
+fn nvidias_plugin_answers_as_recorded() {
+    let mut asked = cases();
+    for case in &mut asked {
+        let mut node = node_for(case);
+        node.launch_peer();
+        case["answers"] = answers(&node, case);
+    }
+    if asked != cases() {
+        std::fs::write(FIXTURE, serde_json::to_string_pretty(&asked).unwrap() + "\n").unwrap();
+        panic!("it answers otherwise; see `git diff {FIXTURE}`");
+    }
+}

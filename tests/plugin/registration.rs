@@ -1,0 +1,120 @@
+use std::os::unix::net::UnixListener;
+
+use rustix::process::Signal;
+
+use crate::kubelet::pod_resources;
+use crate::node::*;
+use crate::wait::{until_contains, until_eq};
+
+const SOCKET: &str = "plugins/gpuslot-nvidia.com_gpu.sock";
+
+#[test]
+fn it_registers_again_after_a_restart_a_removed_socket_and_an_ended_stream() {
+    let mut node = Node::serving(four_gpus(), &[]);
+    assert_eq!(node.kubelet.with_plugin(GPU, |plugin| plugin.request.version.clone()).unwrap(), "v1beta1");
+    node.restart_kubelet();
+    until_eq(|| node.kubelet.registration_count(), 1);
+    std::fs::remove_file(node.path(SOCKET)).unwrap();
+    until_eq(|| node.kubelet.registration_count(), 2);
+    node.kubelet.with_plugin(GPU, |plugin| plugin.stream.abort());
+    until_eq(|| node.kubelet.registration_count(), 3);
+
+    node.await_poll(0);
+    assert_eq!(node.kubelet.registration_count(), 3, "it registers in a loop");
+    node.allocate(GPU, &[node.uuid(0)]).unwrap();
+    assert!(node.end(Signal::TERM).success());
+    assert!(!node.path(SOCKET).exists());
+}
+
+#[test]
+fn it_waits_for_a_kubelet_that_is_not_there_yet() {
+    let mut node = Node::new(four_gpus());
+    node.kubelet.stop();
+    std::fs::remove_file(node.path("plugins/kubelet.sock")).unwrap();
+    node.launch();
+    until_contains(|| node.log(), "cannot reach kubelet at");
+    assert!(node.get("/readyz").contains("503"));
+    node.restart_kubelet();
+    node.await_out(&[]);
+}
+
+#[test]
+fn it_stands_down_for_nvidias_plugin_and_takes_over_from_its_dead_socket() {
+    let mut node = Node::new(four_gpus());
+    let rival = UnixListener::bind(node.path("plugins/nvidia-gpu.sock")).unwrap();
+    node.start();
+    until_contains(
+        || node.log(),
+        "standing down, because another device plugin serves this node's GPUs on \"nvidia-gpu.sock\"",
+    );
+    node.await_poll(0);
+    assert_eq!(node.kubelet.registration_count(), 0);
+    drop(rival);
+    node.await_out(&[]);
+}
+
+#[test]
+fn a_plugin_under_any_socket_name_counts_only_if_kubelet_says_it_has_our_resource() {
+    let mut node = Node::new(four_gpus());
+    let _other = UnixListener::bind(node.path("plugins/vendor.sock")).unwrap();
+    node.kubelet
+        .allocatable
+        .lock()
+        .unwrap()
+        .extend([(GPU.into(), vec!["0".into()]), ("rdma/hca".into(), vec!["0".into()])]);
+    node.start();
+    until_contains(|| node.log(), "another device plugin serves nvidia.com/gpu");
+    assert_eq!(node.kubelet.registration_count(), 0);
+    node.kubelet.allocatable.lock().unwrap().remove(GPU);
+    node.await_out(&[]);
+}
+
+#[test]
+fn a_plugin_that_comes_later_is_not_disconnected() {
+    let mut node = Node::serving(four_gpus(), &[]);
+    let rival = UnixListener::bind(node.path("plugins/nvidia-gpu.sock")).unwrap();
+    until_contains(|| node.log(), "standing down");
+    node.raise(2, 79);
+    until_contains(|| node.log(), "Xid 79");
+    node.await_poll(0);
+    // Ending the stream would make kubelet drop the other plugin, and a new list would overwrite its own.
+    assert_eq!(node.kubelet.with_plugin(GPU, |plugin| plugin.stream.is_finished()), Some(false));
+    assert_eq!(node.lists(GPU).len(), 1);
+    drop(rival);
+    node.await_out(&[2]);
+    assert_eq!(node.kubelet.registration_count(), 2);
+}
+
+fn hold(node: &Node, resource: &str, id: String) {
+    let devices = vec![pod_resources::Devices { resource_name: resource.into(), ids: vec![id] }];
+    let containers = vec![pod_resources::Container { name: "main".into(), devices }];
+    node.kubelet.pods.lock().unwrap().push(pod_resources::Pod {
+        name: "old".into(),
+        namespace: "ns".into(),
+        containers,
+    });
+}
+
+#[test]
+fn a_gpu_is_not_offered_whole_while_a_pod_holds_a_slice_of_it() {
+    let mut machine = four_gpus();
+    machine.gpus[2].slice(&[1]);
+    let mut node = Node::new(machine);
+    hold(&node, "nvidia.com/mig-1g.10gb", node.machine.gpus[2].mig.as_ref().unwrap()[0].uuid.clone());
+    node.start();
+    node.await_out(&[2]);
+}
+
+#[test]
+fn a_gpu_held_whole_is_not_offered_as_replicas_until_its_pod_ends() {
+    let mut node = Node::new(four_gpus());
+    hold(&node, GPU, node.uuid(1));
+    node.write("config", "sharing: {timeSlicing: {resources: [{name: gpu, replicas: 2}]}}");
+    node.variables.push(("CONFIG_FILE", node.path("config").display().to_string()));
+    node.start();
+    assert_eq!(node.unhealthy(GPU), [0, 1].map(|replica| format!("{}::{replica}", node.uuid(1))));
+    assert_eq!(node.lists(GPU).len(), 1);
+    assert!(node.allocate(GPU, &node.unhealthy(GPU)).unwrap_err().contains("under earlier settings"));
+    node.kubelet.pods.lock().unwrap().clear();
+    until_eq(|| node.unhealthy(GPU).len(), 0);
+}
