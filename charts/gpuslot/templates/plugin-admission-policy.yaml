@@ -1,0 +1,54 @@
+{{- if .Values.plugin.enabled }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuslot-plugin
+  labels: {{- include "gpuslot.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [nodes, nodes/status, events]}
+      - {apiGroups: [gpuslot.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [gpunodes, gpunodes/status]}
+  matchConditions:
+    - name: from-the-plugin
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:gpuslot-plugin'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: new
+      expression: dyn(object)
+    - name: old
+      expression: dyn(oldObject)
+  validations:
+    - message: a gpuslot plugin may write only about the node that it runs on
+      reason: Forbidden
+      expression: >-
+        variables.node != '' && variables.node ==
+        (request.kind.kind == 'Event' ? variables.new.?source.?host.orValue('') : object.metadata.name)
+    - message: a gpuslot plugin may change only its own labels and annotations
+      reason: Forbidden
+      expression: >-
+        request.kind.kind != 'Node' || [
+          [object.metadata.?labels.orValue({}), oldObject.metadata.?labels.orValue({})],
+          [object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})]
+        ].all(pair, pair.all(side, side.all(key,
+          key.startsWith('gpuslot.io/') || key.startsWith('nvidia.com/') || pair[0][?key] == pair[1][?key])))
+    - message: a gpuslot plugin may not change a Node's spec, owners, addresses or capacity
+      reason: Forbidden
+      expression: >-
+        request.kind.kind != 'Node' || (
+          variables.new.?spec == variables.old.?spec
+          && variables.new.metadata.?ownerReferences == variables.old.metadata.?ownerReferences
+          && variables.new.?status.?addresses == variables.old.?status.?addresses
+          && variables.new.?status.?capacity == variables.old.?status.?capacity)
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuslot-plugin
+  labels: {{- include "gpuslot.labels" . | nindent 4 }}
+spec:
+  policyName: gpuslot-plugin
+  validationActions: [Deny]
+{{- end }}

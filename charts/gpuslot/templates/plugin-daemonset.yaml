@@ -1,0 +1,112 @@
+{{- if .Values.plugin.enabled }}
+{{- $config := include "gpuslot.configMap" . }}
+{{- $named := list }}
+{{- range .Values.gpuResources }}{{ $named = append $named (printf "%s=%s" .name (join "|" .types)) }}{{ end }}
+{{- $variables := dict
+  "GPUSLOT_RESOURCE_NAME" .Values.resourceName
+  "GPUSLOT_GPU_RESOURCES" $named
+  "GPUSLOT_EXCLUDE_GPUS" .Values.excludeGpus
+  "GPUSLOT_CUDA_VISIBLE_DEVICES" .Values.cudaVisibleDevices
+  "GPUSLOT_OCCUPANCY" (.Values.occupancy.mode | default "off")
+  "GPUSLOT_FAULT_BACKOFF" .Values.health.backoff
+  "GPUSLOT_NVIDIA_LABELS" .Values.gfd.enabled
+  "DP_DISABLE_HEALTHCHECKS" .Values.health.ignoreXids
+  "DP_ENABLE_HEALTHCHECKS" .Values.health.fatalXids
+  "MIG_STRATEGY" .Values.migStrategy
+  "FAIL_ON_INIT_ERROR" .Values.failOnInitError
+  "DEVICE_LIST_STRATEGY" .Values.deviceListStrategy
+  "DEVICE_ID_STRATEGY" .Values.deviceIDStrategy
+  "NVIDIA_DRIVER_ROOT" .Values.nvidiaDriverRoot
+  "NVIDIA_DEV_ROOT" .Values.nvidiaDevRoot
+  "GDRCOPY_ENABLED" .Values.gdrcopyEnabled
+  "GDS_ENABLED" .Values.gdsEnabled
+  "MOFED_ENABLED" .Values.mofedEnabled
+  "DEFAULT_CONFIG" .Values.config.default
+}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "gpuslot.metadata" (list . "gpuslot-plugin") | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "gpuslot.selector" "plugin" | nindent 6 }}
+  updateStrategy:
+    # No surge: when an old plugin exits, kubelet disconnects the new one.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 25%}
+  template:
+    metadata:
+      labels: {{- include "gpuslot.selector" "plugin" | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: gpuslot-plugin
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      # NVML names processes by their host IDs.
+      hostPID: true
+      terminationGracePeriodSeconds: 10
+      nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | toYaml | nindent 8 }}
+      {{- range $key, $value := pick .Values "runtimeClassName" "affinity" "tolerations" "imagePullSecrets" }}
+      {{- if $value }}
+      {{ $key }}: {{ toJson $value }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: plugin
+          {{- include "gpuslot.image" . | nindent 10 }}
+          args:
+            - plugin
+            - --host-root=/host
+            - --metrics-port={{ .Values.monitoring.port }}
+            - --log-format={{ .Values.log.format }}
+            - --log-level={{ .Values.log.level }}
+            {{- if kindIs "slice" .Values.occupancy.ignoreProcesses }}
+            - {{ printf "--ignore-processes=%s" (join "," .Values.occupancy.ignoreProcesses) | quote }}
+            {{- end }}
+            {{- if $config }}
+            - --config-dir=/config
+            - --fallback-strategies={{ join "," .Values.config.fallbackStrategies }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            {{- range $name, $value := $variables }}
+            {{- if or $value (kindIs "bool" $value) }}
+            - {name: {{ $name }}, value: {{ join "," $value | quote }}}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.plugin.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: metrics, containerPort: {{ .Values.monitoring.port }}}
+          {{- include "gpuslot.probes" . | nindent 10 }}
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          # The default is under /dev, which is the host's here.
+          terminationMessagePath: /termination-log
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: dev, mountPath: /dev}
+            - {name: state, mountPath: /var/lib/gpuslot}
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            {{- if $config }}
+            - {name: config, mountPath: /config, readOnly: true}
+            {{- end }}
+      volumes:
+        # The driver root is below this, and may be mounted there after the plugin has started.
+        - {name: host, hostPath: {path: /}}
+        # A privileged pod's own /dev misses devices that are made later.
+        - {name: dev, hostPath: {path: /dev}}
+        - {name: state, hostPath: {path: /var/lib/gpuslot, type: DirectoryOrCreate}}
+        - {name: device-plugins, hostPath: {path: {{ .Values.plugin.devicePluginDir | quote }}}}
+        - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" .Values.plugin.kubeletDir | clean | quote }}}}
+        {{- if $config }}
+        - {name: config, configMap: {name: {{ $config | quote }}}}
+        {{- end }}
+{{- end }}

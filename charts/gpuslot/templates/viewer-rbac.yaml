@@ -1,0 +1,34 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuslot-viewer
+  labels: {{- include "gpuslot.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [gpuslot.io], resources: [gpunodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [gpuslot], verbs: [get]}
+---
+# For `status --live`. Pods in this namespace answer GET with nothing but figures.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "gpuslot.metadata" (list . "gpuslot-viewer") | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [pods/proxy], verbs: [get]}
+{{- with .Values.viewer.subjects }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpuslot-viewer
+  labels: {{- include "gpuslot.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuslot-viewer}
+subjects: {{- toYaml . | nindent 2 }}
+{{- if ne $.Release.Namespace "kube-system" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "gpuslot.metadata" (list $ "gpuslot-viewer") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpuslot-viewer}
+subjects: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,71 @@
+{{- if eq .Release.Namespace "default" }}
+{{- fail "install gpuslot in a namespace of its own, since pods in its namespace bypass the webhook: add --namespace gpuslot --create-namespace" }}
+{{- end }}
+{{- $exempt := concat (list "kube-system" .Release.Namespace) .Values.webhook.exemptNamespaces | uniq }}
+{{- $guard := .Values.guard | default "off" }}
+{{- $enforcedByDefault := eq $guard "enforce" }}
+{{- $modes := list }}
+{{- range ternary (list "workflows" "all" "off") (list "enforce") $enforcedByDefault }}
+{{- $modes = concat $modes (list . (title .) (upper .)) }}
+{{- end }}
+{{- $notExempt := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" $exempt }}
+
+{{- define "gpuslot.entry" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+# So that containers which later webhooks add are guarded too.
+reinvocationPolicy: IfNeeded
+# No caBundle: it is injected, and even a placeholder would show as drift.
+clientConfig:
+  service: {name: gpuslot-webhook, namespace: {{ (index . 0).Release.Namespace }}, path: {{ index . 1 }}}
+{{- end }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: gpuslot
+  labels: {{- include "gpuslot.labels" . | nindent 4 }}
+  annotations:
+    gpuslot.io/settings: {{ dict "resource" .Values.resourceName "gpuResources" .Values.gpuResources "guard" $guard "plugin" .Values.plugin.enabled "exemptNamespaces" $exempt | toJson | quote }}
+    {{- if .Values.webhook.certManager.enabled }}
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/gpuslot-webhook
+    {{- end }}
+webhooks:
+  # Objects that would be rejected, hang or run without their GPU if the webhook were skipped.
+  - name: translate.gpuslot.io
+    {{- include "gpuslot.entry" (list . "/mutate") | nindent 4 }}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    namespaceSelector:
+      matchExpressions: [{{ toJson $notExempt }}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs]}
+    matchConditions:
+      - name: needs-translating
+        expression: |- {{- include "gpuslot.needsTranslating" . | nindent 10 }}
+  # All others need only the policy or the guard, and do without while the webhook is down.
+  - name: policy.gpuslot.io
+    {{- include "gpuslot.entry" (list . "/mutate") | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    namespaceSelector:
+      matchExpressions: [{{ toJson $notExempt }}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE], resources: [jobs]}
+    matchConditions:
+      - name: needs-no-translating
+        expression: |- {{- printf "!(%s)" (include "gpuslot.needsTranslating" .) | nindent 10 }}
+  # Namespaces whose guard mode is enforce. By default there are none.
+  - name: enforce.gpuslot.io
+    {{- include "gpuslot.entry" (list . "/enforce") | nindent 4 }}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    namespaceSelector:
+      matchExpressions:
+        - {{ toJson $notExempt }}
+        - {key: gpuslot.io/guard, operator: {{ ternary "NotIn" "In" $enforcedByDefault }}, values: {{ toJson $modes }}}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}

@@ -1,0 +1,121 @@
+image:
+  repository: gpuslot
+  # The chart's appVersion, if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The name under which GPUs are advertised.
+resourceName: nvidia.com/gpu
+# Gives some models their own name, on every node that has them. A node with several models needs it:
+#   - {name: gpuslot.io/m10, types: [m10]}
+gpuResources: []
+# GPUs that are never advertised, by UUID, PCI address or type.
+excludeGpus: []
+# What containers find in CUDA_VISIBLE_DEVICES: ordinal (0,…,n-1), uuid or unset.
+cudaVisibleDevices: ordinal
+
+# Which pods are kept from seeing GPUs that they did not ask for: workflows, all, enforce or "off".
+# The default leaves other pods as they are, so that installing breaks nothing.
+# The label gpuslot.io/guard sets it for one namespace.
+guard: workflows
+# Declared types, rules and ignored resources. It reloads without a restart.
+policy: {}
+
+health:
+  # Xids that leave a GPU healthy, beyond those that NVIDIA's catalogue calls harmless.
+  ignoreXids: []
+  # Xids that take a GPU out, whatever the catalogue says.
+  fatalXids: []
+  # How long a GPU stays out at its second fault in a day. It doubles with each further one.
+  backoff: 1m
+
+occupancy:
+  # For a GPU with a process on it but no pod: withhold, report or "off".
+  mode: withhold
+  # Replaces the built-in list of display servers and NVIDIA's daemons.
+  ignoreProcesses: null
+
+plugin:
+  # If false, the webhook works beside NVIDIA's plugin, from its node labels.
+  enabled: true
+  # Kubelet's --root-dir.
+  kubeletDir: /var/lib/kubelet
+  # Kubelet keeps this path whatever its root is, unless a distribution has changed it.
+  devicePluginDir: /var/lib/kubelet/device-plugins
+  env: []
+
+# From here to `resources`, values are the plugin's, named as in NVIDIA's chart.
+# One that is null is left to the config file, and then to the default.
+migStrategy: null
+failOnInitError: null
+# Accepted, and of no effect: device files are always passed.
+compatWithCPUManager: null
+deviceListStrategy: null
+deviceIDStrategy: null
+deviceDiscoveryStrategy: null
+nvidiaDriverRoot: null
+nvidiaDevRoot: null
+gdrcopyEnabled: null
+gdsEnabled: null
+mofedEnabled: null
+config:
+  # An existing ConfigMap of config files, or the files themselves by name.
+  name: ""
+  map: {}
+  default: ""
+  fallbackStrategies: [named, single]
+gfd:
+  # Write GPU Feature Discovery's labels on nodes where it does not run.
+  enabled: true
+runtimeClassName: null
+priorityClassName: system-node-critical
+podAnnotations: {}
+nodeSelector: {}
+affinity: {}
+# Every taint, because a GPU node without its plugin is of no use to anyone.
+tolerations:
+  - operator: Exists
+# No limit, because what the real NVML library takes grows with the number of GPUs.
+resources:
+  requests: {cpu: 5m, memory: 64Mi}
+
+webhook:
+  replicas: 2
+  # Namespaces that never depend on the webhook, beside kube-system and the release's own.
+  exemptNamespaces: []
+  # Of the certificate and its CA. They are renewed after two thirds of it.
+  certificateLifetime: 8760h
+  # Serve this kubernetes.io/tls Secret instead. Whatever renews it must inject the caBundle too.
+  existingSecret: ""
+  certManager:
+    enabled: false
+    # A CA issuer of your own. If empty, the chart makes one.
+    issuerRef: {}
+  # For a control plane that cannot reach the pod network.
+  hostNetwork: false
+  port: 8443
+  priorityClassName: system-cluster-critical
+  nodeSelector: {}
+  tolerations: []
+  resources:
+    requests: {cpu: 20m, memory: 32Mi}
+    limits: {memory: 256Mi}
+
+log:
+  format: text
+  level: info
+
+viewer:
+  # Who may run `gpuslot status`, `explain` and `doctor`:
+  #   - {kind: Group, name: system:authenticated, apiGroup: rbac.authorization.k8s.io}
+  subjects: []
+
+monitoring:
+  port: 9400
+  # These two need the Prometheus Operator.
+  podMonitor: false
+  alerts: false
+  # A ConfigMap that Grafana's sidecar picks up.
+  dashboard: false
+  labels: {}

@@ -1,0 +1,753 @@
+# Rendered from charts/gpuslot by `make generate`. Do not edit.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: gpuslot
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+# Source: gpuslot/templates/webhook-disruption-budget.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: gpuslot-webhook
+  namespace: gpuslot
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpuslot
+      app.kubernetes.io/component: webhook
+---
+# Source: gpuslot/templates/plugin-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gpuslot-plugin
+  namespace: gpuslot
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: gpuslot/templates/webhook-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gpuslot-webhook
+  namespace: gpuslot
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: gpuslot/templates/webhook-policy.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: gpuslot-policy
+  namespace: gpuslot
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+data:
+  policy.yaml: |
+    {}
+---
+# Source: gpuslot/templates/crd.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpunodes.gpuslot.io
+spec:
+  group: gpuslot.io
+  names:
+    kind: GpuNode
+    plural: gpunodes
+    singular: gpunode
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.model
+      name: Model
+      type: string
+    - jsonPath: .status.total
+      name: Total
+      type: integer
+    - jsonPath: .status.free
+      name: Free
+      type: integer
+    - jsonPath: .status.unhealthy
+      name: Unhealthy
+      type: integer
+    - jsonPath: .status.phase
+      name: Plugin
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The GPUs of the Node of the same name.
+        properties:
+          spec:
+            description: >-
+              What an administrator asks of a node's GPUs. Change it with `gpuslot cordon`
+              and `gpuslot uncordon`.
+            properties:
+              clearFaults:
+                additionalProperties:
+                  type: string
+                description: "Faults to forget: the `faultSince` of each, by UUID. A later fault is not affected."
+                type: object
+              cordonAll:
+                description: Takes every GPU out, and has the plugin let go of the driver.
+                nullable: true
+                properties:
+                  reason:
+                    default: ""
+                    maxLength: 256
+                    type: string
+                type: object
+              cordons:
+                additionalProperties:
+                  properties:
+                    reason:
+                      default: ""
+                      maxLength: 256
+                      type: string
+                  type: object
+                description: GPUs that are taken out by hand, by UUID.
+                type: object
+            type: object
+          status:
+            nullable: true
+            properties:
+              driverVersion:
+                nullable: true
+                type: string
+              free:
+                format: uint32
+                minimum: 0.0
+                type: integer
+              gpus:
+                items:
+                  description: A whole GPU, or a MIG slice.
+                  properties:
+                    faultSince:
+                      description: When the remembered fault began.
+                      nullable: true
+                      type: string
+                    freeReplicas:
+                      description: How many of its replicas can be had now.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    holders:
+                      items:
+                        properties:
+                          container:
+                            type: string
+                          namespace:
+                            type: string
+                          pod:
+                            type: string
+                          task:
+                            description: The workflow task, where the engine labels one.
+                            nullable: true
+                            type: string
+                        required:
+                        - container
+                        - namespace
+                        - pod
+                        type: object
+                      type: array
+                    index:
+                      description: "As `nvidia-smi` counts: `3`, or `3:1` for a slice."
+                      type: string
+                    memoryMiB:
+                      format: uint64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    model:
+                      nullable: true
+                      type: string
+                    parent:
+                      description: The UUID of the GPU that a slice is part of.
+                      nullable: true
+                      type: string
+                    pci:
+                      nullable: true
+                      type: string
+                    processes:
+                      description: Processes that use it without holding it.
+                      items:
+                        properties:
+                          memoryMiB:
+                            format: uint64
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          name:
+                            nullable: true
+                            type: string
+                          pid:
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          pod:
+                            description: As `<namespace>/<name>`.
+                            nullable: true
+                            type: string
+                        required:
+                        - pid
+                        type: object
+                      type: array
+                    profile:
+                      nullable: true
+                      type: string
+                    reason:
+                      nullable: true
+                      type: string
+                    remedy:
+                      nullable: true
+                      type: string
+                    replicas:
+                      description: How many containers may hold it at once, if it is time-sliced.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    resource:
+                      description: Absent where the GPU is not advertised at all.
+                      nullable: true
+                      type: string
+                    state:
+                      enum:
+                      - free
+                      - allocated
+                      - occupied
+                      - unhealthy
+                      - cordoned
+                      - unknown
+                      type: string
+                    uuid:
+                      type: string
+                  required:
+                  - index
+                  - state
+                  - uuid
+                  type: object
+                type: array
+              model:
+                type: string
+              phase:
+                enum:
+                - Starting
+                - Serving
+                - NoGpus
+                - WaitingForDriver
+                - StandingDown
+                - Released
+                - Stopped
+                type: string
+              plugin:
+                description: "Where the plugin's live figures are: `<namespace>/<pod>:<port>`."
+                nullable: true
+                type: string
+              problems:
+                description: What is wrong with the node as a whole.
+                items:
+                  properties:
+                    message:
+                      type: string
+                    reason:
+                      description: One word, for programs.
+                      type: string
+                    remedy:
+                      type: string
+                  required:
+                  - message
+                  - reason
+                  - remedy
+                  type: object
+                type: array
+              total:
+                format: uint32
+                minimum: 0.0
+                type: integer
+              unhealthy:
+                format: uint32
+                minimum: 0.0
+                type: integer
+            required:
+            - free
+            - model
+            - phase
+            - total
+            - unhealthy
+            type: object
+        required:
+        - spec
+        title: GpuNode
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+# Source: gpuslot/templates/plugin-rbac.yaml
+# The admission policy gpuslot-plugin narrows every write to the plugin's own node.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuslot-plugin
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [gpuslot.io], resources: [gpunodes], verbs: [list, watch, create]}
+  - {apiGroups: [gpuslot.io], resources: [gpunodes/status], verbs: [update, patch]}
+---
+# Source: gpuslot/templates/viewer-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuslot-viewer
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [gpuslot.io], resources: [gpunodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [gpuslot], verbs: [get]}
+---
+# Source: gpuslot/templates/webhook-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuslot-webhook
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [gpuslot]
+    verbs: [list, watch, patch]
+---
+# Source: gpuslot/templates/plugin-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpuslot-plugin
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuslot-plugin}
+subjects:
+  - {kind: ServiceAccount, name: gpuslot-plugin, namespace: gpuslot}
+---
+# Source: gpuslot/templates/webhook-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpuslot-webhook
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuslot-webhook}
+subjects:
+  - {kind: ServiceAccount, name: gpuslot-webhook, namespace: gpuslot}
+---
+# Source: gpuslot/templates/viewer-rbac.yaml
+# For `status --live`. Pods in this namespace answer GET with nothing but figures.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpuslot-viewer
+  namespace: gpuslot
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [pods/proxy], verbs: [get]}
+---
+# Source: gpuslot/templates/webhook-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpuslot-webhook
+  namespace: gpuslot
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuslot-policy], verbs: [list, watch]}
+  # With a name, `create` is of use only to server-side apply.
+  - {apiGroups: [""], resources: [secrets], resourceNames: [gpuslot-webhook-tls], verbs: [list, watch, create, patch]}
+---
+# Source: gpuslot/templates/webhook-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpuslot-webhook
+  namespace: gpuslot
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpuslot-webhook}
+subjects:
+  - {kind: ServiceAccount, name: gpuslot-webhook, namespace: gpuslot}
+---
+# Source: gpuslot/templates/webhook-service.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: gpuslot-webhook
+  namespace: gpuslot
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/component: webhook
+  ports:
+    - {name: reviews, port: 443, targetPort: reviews}
+---
+# Source: gpuslot/templates/plugin-daemonset.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: gpuslot-plugin
+  namespace: gpuslot
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpuslot
+      app.kubernetes.io/component: plugin
+  updateStrategy:
+    # No surge: when an old plugin exits, kubelet disconnects the new one.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 25%}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: gpuslot
+        app.kubernetes.io/component: plugin
+    spec:
+      serviceAccountName: gpuslot-plugin
+      priorityClassName: "system-node-critical"
+      # NVML names processes by their host IDs.
+      hostPID: true
+      terminationGracePeriodSeconds: 10
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations: [{"operator":"Exists"}]
+      containers:
+        - name: plugin
+          image: "gpuslot:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - plugin
+            - --host-root=/host
+            - --metrics-port=9400
+            - --log-format=text
+            - --log-level=info
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - {name: GPUSLOT_CUDA_VISIBLE_DEVICES, value: "ordinal"}
+            - {name: GPUSLOT_FAULT_BACKOFF, value: "1m"}
+            - {name: GPUSLOT_NVIDIA_LABELS, value: "true"}
+            - {name: GPUSLOT_OCCUPANCY, value: "withhold"}
+            - {name: GPUSLOT_RESOURCE_NAME, value: "nvidia.com/gpu"}
+          ports:
+            - {name: metrics, containerPort: 9400}
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 30
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 5m
+              memory: 64Mi
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          # The default is under /dev, which is the host's here.
+          terminationMessagePath: /termination-log
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: dev, mountPath: /dev}
+            - {name: state, mountPath: /var/lib/gpuslot}
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+      volumes:
+        # The driver root is below this, and may be mounted there after the plugin has started.
+        - {name: host, hostPath: {path: /}}
+        # A privileged pod's own /dev misses devices that are made later.
+        - {name: dev, hostPath: {path: /dev}}
+        - {name: state, hostPath: {path: /var/lib/gpuslot, type: DirectoryOrCreate}}
+        - {name: device-plugins, hostPath: {path: "/var/lib/kubelet/device-plugins"}}
+        - {name: pod-resources, hostPath: {path: "/var/lib/kubelet/pod-resources"}}
+---
+# Source: gpuslot/templates/webhook-deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: gpuslot-webhook
+  namespace: gpuslot
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  strategy:
+    # On the host's network, a surge would find its port taken.
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpuslot
+      app.kubernetes.io/component: webhook
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: gpuslot
+        app.kubernetes.io/component: webhook
+    spec:
+      serviceAccountName: gpuslot-webhook
+      priorityClassName: "system-cluster-critical"
+      nodeSelector:
+        kubernetes.io/os: linux
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: gpuslot
+              app.kubernetes.io/component: webhook
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: webhook
+          image: "gpuslot:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - webhook
+            - --port=8443
+            - --metrics-port=9400
+            - --log-format=text
+            - --log-level=info
+            - --certificate-lifetime=8760h
+          ports:
+            - {name: reviews, containerPort: 8443}
+            - {name: metrics, containerPort: 9400}
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 30
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 20m
+              memory: 32Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+---
+# Source: gpuslot/templates/webhook-configuration.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: gpuslot
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+  annotations:
+    gpuslot.io/settings: "{\"exemptNamespaces\":[\"kube-system\",\"gpuslot\"],\"gpuResources\":[],\"guard\":\"workflows\",\"plugin\":true,\"resource\":\"nvidia.com/gpu\"}"
+webhooks:
+  # Objects that would be rejected, hang or run without their GPU if the webhook were skipped.
+  - name: translate.gpuslot.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # So that containers which later webhooks add are guarded too.
+    reinvocationPolicy: IfNeeded
+    # No caBundle: it is injected, and even a placeholder would show as drift.
+    clientConfig:
+      service: {name: gpuslot-webhook, namespace: gpuslot, path: /mutate}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    namespaceSelector:
+      matchExpressions: [{"key":"kubernetes.io/metadata.name","operator":"NotIn","values":["kube-system","gpuslot"]}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs]}
+    matchConditions:
+      - name: needs-translating
+        expression: |-
+          request.operation == 'UPDATE' ? (
+            request.kind.kind == 'Job'
+            && 'gpuslot.io/resolved' in oldObject.spec.template.?metadata.?annotations.orValue({})
+            && object.spec.template != oldObject.spec.template
+          ) : (
+            !(request.userInfo.username in ['system:serviceaccount:kube-system:job-controller', 'system:kube-controller-manager']
+              && object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'Job'))
+            && [object, object.spec.?template.orValue({})].exists(pod,
+              pod.?metadata.?annotations.orValue({}).exists(key,
+                key == 'gpuslot.io/accelerator' || key.startsWith('accelerator.gpuslot.io/'))
+              || [pod.?spec.?containers.orValue([]), pod.?spec.?initContainers.orValue([])].exists(containers, containers.exists(container,
+                [container.?resources.?requests.orValue({}), container.?resources.?limits.orValue({})].exists(amounts, amounts.exists(name,
+                  !name.contains('/') ? !(name in ['cpu', 'memory', 'ephemeral-storage'] || name.startsWith('hugepages-'))
+                  : (name.endsWith('/gpu') && !(name in ["nvidia.com/gpu","amd.com/gpu","intel.com/gpu"]))
+                    || ((name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')
+                      && (amounts[name] == '0' || amounts[name] != container.resources.?limits[?name].orValue('')))
+                ))
+              ))
+            )
+          )
+  # All others need only the policy or the guard, and do without while the webhook is down.
+  - name: policy.gpuslot.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # So that containers which later webhooks add are guarded too.
+    reinvocationPolicy: IfNeeded
+    # No caBundle: it is injected, and even a placeholder would show as drift.
+    clientConfig:
+      service: {name: gpuslot-webhook, namespace: gpuslot, path: /mutate}
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    namespaceSelector:
+      matchExpressions: [{"key":"kubernetes.io/metadata.name","operator":"NotIn","values":["kube-system","gpuslot"]}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE], resources: [jobs]}
+    matchConditions:
+      - name: needs-no-translating
+        expression: |-
+          !(request.operation == 'UPDATE' ? (
+            request.kind.kind == 'Job'
+            && 'gpuslot.io/resolved' in oldObject.spec.template.?metadata.?annotations.orValue({})
+            && object.spec.template != oldObject.spec.template
+          ) : (
+            !(request.userInfo.username in ['system:serviceaccount:kube-system:job-controller', 'system:kube-controller-manager']
+              && object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'Job'))
+            && [object, object.spec.?template.orValue({})].exists(pod,
+              pod.?metadata.?annotations.orValue({}).exists(key,
+                key == 'gpuslot.io/accelerator' || key.startsWith('accelerator.gpuslot.io/'))
+              || [pod.?spec.?containers.orValue([]), pod.?spec.?initContainers.orValue([])].exists(containers, containers.exists(container,
+                [container.?resources.?requests.orValue({}), container.?resources.?limits.orValue({})].exists(amounts, amounts.exists(name,
+                  !name.contains('/') ? !(name in ['cpu', 'memory', 'ephemeral-storage'] || name.startsWith('hugepages-'))
+                  : (name.endsWith('/gpu') && !(name in ["nvidia.com/gpu","amd.com/gpu","intel.com/gpu"]))
+                    || ((name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')
+                      && (amounts[name] == '0' || amounts[name] != container.resources.?limits[?name].orValue('')))
+                ))
+              ))
+            )
+          ))
+  # Namespaces whose guard mode is enforce. By default there are none.
+  - name: enforce.gpuslot.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # So that containers which later webhooks add are guarded too.
+    reinvocationPolicy: IfNeeded
+    # No caBundle: it is injected, and even a placeholder would show as drift.
+    clientConfig:
+      service: {name: gpuslot-webhook, namespace: gpuslot, path: /enforce}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    namespaceSelector:
+      matchExpressions:
+        - {"key":"kubernetes.io/metadata.name","operator":"NotIn","values":["kube-system","gpuslot"]}
+        - {key: gpuslot.io/guard, operator: In, values: ["enforce","Enforce","ENFORCE"]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
+---
+# Source: gpuslot/templates/plugin-admission-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuslot-plugin
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [nodes, nodes/status, events]}
+      - {apiGroups: [gpuslot.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [gpunodes, gpunodes/status]}
+  matchConditions:
+    - name: from-the-plugin
+      expression: request.userInfo.username == 'system:serviceaccount:gpuslot:gpuslot-plugin'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: new
+      expression: dyn(object)
+    - name: old
+      expression: dyn(oldObject)
+  validations:
+    - message: a gpuslot plugin may write only about the node that it runs on
+      reason: Forbidden
+      expression: >-
+        variables.node != '' && variables.node ==
+        (request.kind.kind == 'Event' ? variables.new.?source.?host.orValue('') : object.metadata.name)
+    - message: a gpuslot plugin may change only its own labels and annotations
+      reason: Forbidden
+      expression: >-
+        request.kind.kind != 'Node' || [
+          [object.metadata.?labels.orValue({}), oldObject.metadata.?labels.orValue({})],
+          [object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})]
+        ].all(pair, pair.all(side, side.all(key,
+          key.startsWith('gpuslot.io/') || key.startsWith('nvidia.com/') || pair[0][?key] == pair[1][?key])))
+    - message: a gpuslot plugin may not change a Node's spec, owners, addresses or capacity
+      reason: Forbidden
+      expression: >-
+        request.kind.kind != 'Node' || (
+          variables.new.?spec == variables.old.?spec
+          && variables.new.metadata.?ownerReferences == variables.old.metadata.?ownerReferences
+          && variables.new.?status.?addresses == variables.old.?status.?addresses
+          && variables.new.?status.?capacity == variables.old.?status.?capacity)
+---
+# Source: gpuslot/templates/plugin-admission-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuslot-plugin
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: gpuslot-plugin
+  validationActions: [Deny]
