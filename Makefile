@@ -1,0 +1,73 @@
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.NOTPARALLEL:
+.PHONY: test lint test-local test-cluster test-engines test-peer test-install test-oldest soak demo demo-stop release bench generate
+
+TOOLS := . tests/lab/env.sh &&
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+SCRIPTS = $(shell grep -rlE '^.(!/bin/(ba)?sh| shellcheck)' .ci scripts tests)
+
+test:
+	tests/lab/install cluster
+	$(MAKE) lint test-local test-cluster
+	$(TOOLS) promtool test rules tests/fixtures/alert-tests.yaml
+
+lint:
+	tests/lab/install lint
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets --test cluster -- -D warnings
+	$(TOOLS) cargo deny --log-level error check licenses bans sources
+	$(TOOLS) shellcheck -x $(SCRIPTS)
+	$(TOOLS) actionlint .github/workflows/*.yaml
+	$(TOOLS) "$$LAB_TOOLS/python/bin/ruff" check --no-cache tests
+	$(TOOLS) "$$LAB_TOOLS/python/bin/ruff" format --no-cache --check tests
+	$(TOOLS) helm lint --strict --quiet --namespace gpuslot --kube-version 1.30.0 charts/gpuslot
+	$(TOOLS) scripts/generate --check
+
+# Most of these wait for the plugin's polls, so they need more threads than there are cores.
+test-local:
+	tests/lab/install lint
+	cargo test --locked -- --test-threads 16
+	$(TOOLS) "$$LAB_TOOLS/python/bin/python" tests/nvml-sim/check_abi.py $(TARGET)/debug/deps/libnvml_sim.so
+
+test-cluster:
+	tests/cluster/run
+
+test-engines:
+	tests/engines/install
+	tests/cluster/run --ignored engines::
+
+test-peer:
+	@test -x "$(PEER)" || { echo "Give the full path of a build of NVIDIA's plugin: make test-peer PEER=..." >&2; exit 2; }
+	cargo test --locked --no-run --test plugin
+	tests/lab/sandbox cargo test --offline --test plugin -- --include-ignored peer::
+	NODES="cpu h100" tests/cluster/run --ignored migration::
+
+test-install:
+	tests/packages
+
+test-oldest:
+	LAB_KUBERNETES=1.30.3 LAB_HELM=3.15.1 tests/cluster/run
+
+soak:
+	NODES="cpu h100 a100" SOAK_TASKS=$${SOAK_TASKS:-500} TIME_LIMIT=2h tests/cluster/run --nocapture soak::
+
+demo:
+	@scripts/demo
+
+demo-stop:
+	tests/lab/lab down
+
+release:
+	tests/lab/install helm
+	scripts/build dist
+	$(TOOLS) scripts/package dist
+
+bench:
+	tests/lab/install cluster
+	scripts/build dist
+	tests/bench/run
+
+generate:
+	tests/lab/install helm
+	$(TOOLS) scripts/generate

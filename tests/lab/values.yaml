@@ -1,0 +1,20 @@
+image: {repository: lab.test/gpuslot, tag: "1", pullPolicy: Never}
+gpuResources:
+  - {name: gpuslot.io/m10, types: [m10]}
+# Tests choose these by a node's label, which is quicker than an upgrade.
+config:
+  map:
+    default: "version: v1"
+    cdi-cri: "flags: {plugin: {deviceListStrategy: cdi-cri}}"
+    cdi-annotations: "flags: {plugin: {deviceListStrategy: cdi-annotations, deviceIDStrategy: index}}"
+    mig: "flags: {migStrategy: mixed}"
+    shared: "sharing: {timeSlicing: {renameByDefault: true, resources: [{name: gpu, replicas: 3, devices: [0]}]}}"
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms: [{matchExpressions: [{key: lab.test/no-plugin, operator: DoesNotExist}]}]
+# Tests reboot GPU nodes, and the API server would wait on its dead connections to a replica there.
+webhook:
+  nodeSelector: {kubernetes.io/hostname: cpu}
+viewer:
+  subjects: [{kind: Group, name: viewers, apiGroup: rbac.authorization.k8s.io}]
