@@ -7,6 +7,7 @@ mod doctor;
 mod engines;
 mod faults;
 mod install;
+mod integrations;
 mod lab;
 mod launcher;
 mod migration;
