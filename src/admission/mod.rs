@@ -210,6 +210,12 @@ impl Report {
     }
 }
 
+impl Settings {
+    pub fn exempts(&self, namespace: &str) -> bool {
+        self.exempt_namespaces.iter().any(|exempt| exempt == namespace)
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {

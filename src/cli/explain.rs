@@ -102,7 +102,7 @@ pub async fn run(arguments: Arguments) -> Result<bool> {
             "{kind} {namespace}/{}",
             metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or_default()
         );
-        if site.settings.exempt_namespaces.iter().any(|exempt| exempt == namespace) {
+        if site.settings.exempts(namespace) {
             line(&mut page, &format!("{title}: admitted unchanged, since the webhook leaves that namespace alone"));
             results.push(object);
             continue;

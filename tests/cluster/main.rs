@@ -16,6 +16,7 @@ mod objects;
 mod requests;
 mod security;
 mod soak;
+mod values;
 mod visibility;
 #[path = "../common/wait.rs"]
 mod wait;

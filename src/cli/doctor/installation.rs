@@ -62,8 +62,10 @@ pub async fn examine(cluster: &Cluster, findings: &mut Findings) {
 
 /// Only the API server can tell whether it reaches and trusts the webhook, so it is asked to, in a dry run.
 async fn try_webhook(cluster: &Cluster, settings: &Settings, findings: &mut Findings) {
-    let namespace =
-        if settings.exempt_namespaces.contains(&cluster.namespace) { "default" } else { &cluster.namespace };
+    let Some(namespace) = [cluster.namespace.as_str(), "default"].into_iter().find(|name| !settings.exempts(name))
+    else {
+        return findings.say("skipped", "the webhook was not tried; give -n a namespace that is not exempt from it");
+    };
     let probe = json!({
         "metadata": {"generateName": "gpuslot-doctor-", "annotations": {ACCELERATOR: "none"}},
         "spec": {"containers": [{"name": "probe", "image": "none"}]},

@@ -39,6 +39,10 @@ pub async fn examine(cluster: &Cluster, name: &str, findings: &mut Findings) -> 
             .annotations()
             .find(|(key, text)| is_request(key) && !text.parse().is_ok_and(|request: Request| request.is_none()))
         {
+            Some((key, _)) if settings.exempts(&cluster.namespace) => findings.problem(
+                &format!("it has the annotation {key}, but its namespace is exempt from the webhook"),
+                "Create it in another namespace, or with a limit on nvidia.com/gpu",
+            ),
             Some((key, _)) => findings.problem(
                 &format!("it has the annotation {key}, but the webhook did not see it when it was created"),
                 "Run `gpuslot doctor`, then create the pod again",

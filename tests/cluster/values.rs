@@ -1,0 +1,64 @@
+//! The chart's values reach the programs. What each setting does in full is tested without a cluster.
+
+use nvml_sim::Process;
+use serde_json::json;
+
+use crate::lab::*;
+use crate::objects::*;
+use crate::wait::{until_contains, until_eq};
+
+#[test]
+fn a_misspelt_or_impossible_value_is_refused_by_name() {
+    for (values, name) in [
+        (json!({"excludeGPUs": []}), "excludeGPUs"),
+        (json!({"health": {"backoff": "soon"}}), "backoff"),
+        (json!({"health": {"fatalXids": [-1]}}), "fatalXids"),
+        (json!({"monitoring": {"port": 65536}}), "port"),
+    ] {
+        helm("template --kube-version 1.30.0", &values).fails_with(name);
+    }
+}
+
+#[test]
+fn an_upgrade_changes_what_is_offered_watched_and_guarded() {
+    let (node, mut lab) = (Node::H100, Lab::alone(&[Node::H100]));
+    let gpus = node.machine().gpus;
+    lab.afterwards(move || node.heal());
+    lab.configure(json!({
+        "excludeGpus": [gpus[3].pci_address()],
+        "health": {"ignoreXids": [79], "fatalXids": [31]},
+        "occupancy": {"mode": "report", "ignoreProcesses": ["kubelet"]},
+        "cudaVisibleDevices": "uuid",
+        "guard": "enforce",
+        "webhook": {"exemptNamespaces": ["default"]},
+    }));
+    until_eq(|| node.allocatable(GPU), "3");
+
+    let process = |name: &str| {
+        let pid = node.shell(&format!("pgrep -ox {name}")).ok().parse().unwrap();
+        Process { pid, memory_mib: 100, gpu_instance: None }
+    };
+    node.change(|machine| {
+        machine.gpus[0].processes.push(process("kubelet"));
+        machine.gpus[2].processes.push(process("kube-proxy"));
+    });
+    node.raise(0, 79);
+    node.raise(1, 31);
+    until_eq(|| node.states().into_iter().take(3).collect::<Vec<_>>(), ["free", "unhealthy", "occupied"]);
+
+    until_contains(|| gpuslot(&format!("doctor -n {}", lab.namespace)).out, "reaches and trusts");
+    let findings = gpuslot("doctor").out;
+    assert!(findings.contains("give -n a namespace that is not exempt"), "{findings}");
+    let expected = format!("{},{}", gpus[2].uuid, gpus[0].uuid);
+    assert_eq!(lab.start(&annotated("task", "h100:2")).get("CUDA_VISIBLE_DEVICES"), Some(expected.as_str()));
+
+    let exempt = pod("exempt").with("/metadata/annotations", json!({"gpuslot.io/guard": "off"}));
+    let variables = |outcome: Outcome| outcome.json()["spec"]["containers"][0]["env"].clone();
+    assert_eq!(variables(lab.dry_run(&exempt)), json!([{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]));
+    let create =
+        format!("-n default run unseen --image {IMAGE} --restart Never --annotations gpuslot.io/accelerator=1");
+    lab.change(&create, "-n default delete pod unseen");
+    assert_eq!(variables(kubectl("-n default get pod unseen -o json")), json!(null));
+    let findings = gpuslot("doctor unseen").out;
+    assert!(findings.contains("its namespace is exempt from the webhook"), "{findings}");
+}
