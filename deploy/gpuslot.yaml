@@ -585,7 +585,8 @@ metadata:
     app.kubernetes.io/name: gpuslot
     app.kubernetes.io/version: "0.1.0"
   annotations:
-    gpuslot.io/settings: "{\"exemptNamespaces\":[\"kube-system\",\"gpuslot\"],\"gpuResources\":[],\"guard\":\"workflows\",\"plugin\":true,\"resource\":\"nvidia.com/gpu\"}"
+    admissions.enforcer/disabled: "true"
+    gpuslot.io/settings: '{"exemptNamespaces":["kube-system","gpuslot"],"gpuResources":[],"guard":"workflows","plugin":true,"resource":"nvidia.com/gpu"}'
 webhooks:
   # Objects that would be rejected, hang or run without their GPU if the webhook were skipped.
   - name: translate.gpuslot.io

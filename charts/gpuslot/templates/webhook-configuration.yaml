@@ -10,6 +10,17 @@
 {{- end }}
 {{- $notExempt := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" $exempt }}
 
+{{- /* Without this, AKS adds to each namespaceSelector, and Helm 4's next upgrade fails on that conflict. */}}
+{{- $annotations := dict "admissions.enforcer/disabled" "true" }}
+{{- range $key, $value := .Values.webhook.annotations }}
+{{- $_ := set $annotations $key (toString $value) }}
+{{- end }}
+{{- $settings := dict "resource" .Values.resourceName "gpuResources" .Values.gpuResources "guard" $guard "plugin" .Values.plugin.enabled "exemptNamespaces" $exempt }}
+{{- $_ := set $annotations "gpuslot.io/settings" (toJson $settings) }}
+{{- if .Values.webhook.certManager.enabled }}
+{{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/gpuslot-webhook" .Release.Namespace) }}
+{{- end }}
+
 {{- define "gpuslot.entry" -}}
 admissionReviewVersions: [v1]
 sideEffects: None
@@ -24,11 +35,7 @@ kind: MutatingWebhookConfiguration
 metadata:
   name: gpuslot
   labels: {{- include "gpuslot.labels" . | nindent 4 }}
-  annotations:
-    gpuslot.io/settings: {{ dict "resource" .Values.resourceName "gpuResources" .Values.gpuResources "guard" $guard "plugin" .Values.plugin.enabled "exemptNamespaces" $exempt | toJson | quote }}
-    {{- if .Values.webhook.certManager.enabled }}
-    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/gpuslot-webhook
-    {{- end }}
+  annotations: {{- toYaml $annotations | nindent 4 }}
 webhooks:
   # Objects that would be rejected, hang or run without their GPU if the webhook were skipped.
   - name: translate.gpuslot.io
