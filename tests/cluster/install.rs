@@ -1,5 +1,7 @@
 //! Installing, uninstalling, and nodes that are not ready for GPUs.
 
+mod managed;
+
 use serde_json::json;
 
 use crate::lab::*;
@@ -93,8 +95,8 @@ fn an_unprivileged_plugin_cannot_start_nvml() {
 }
 
 fn objects_of_gpuslot() -> Vec<String> {
-    let kinds =
-        "pods,secrets,configmaps,services,mutatingwebhookconfigurations,validatingadmissionpolicies,crds,clusterroles";
+    let kinds = "pods,secrets,configmaps,services,resourcequotas,mutatingwebhookconfigurations,\
+        validatingadmissionpolicies,crds,clusterroles";
     let names = kubectl(&format!("-n gpuslot get {kinds} -o name")).ok();
     names.lines().filter(|name| name.contains("gpuslot")).map(Into::into).collect()
 }

@@ -1,14 +1,35 @@
 //! What the chart renders for other operators. The lab runs none of them, so these tests follow the references.
 
+mod platforms;
+
 use serde_json::{Value, json};
 
-use crate::lab::helm;
+use crate::lab::{Outcome, helm, words_with_input};
+
+const CHART: &str = "charts/gpuslot";
+
+/// Renders a chart with none of the lab's values.
+fn template(chart: &str, values: &Value) -> Outcome {
+    words_with_input("helm", &format!("template gpuslot {chart} -n gpuslot --kube-version 1.30.0 -f -"), values)
+}
 
 struct Rendered(Vec<Value>);
 
 impl Rendered {
+    #[track_caller]
+    fn of(outcome: Outcome) -> Self {
+        Self(serde_saphyr::from_multiple(&outcome.ok()).unwrap())
+    }
+
+    /// These values are added to the lab's.
+    #[track_caller]
     fn with(values: Value) -> Self {
-        Self(serde_saphyr::from_multiple(&helm("template --kube-version 1.30.0", &values).ok()).unwrap())
+        Self::of(helm("template --kube-version 1.30.0", &values))
+    }
+
+    #[track_caller]
+    fn with_only(values: Value) -> Self {
+        Self::of(template(CHART, &values))
     }
 
     fn find(&self, kind: &str, name: &str) -> Option<&Value> {
