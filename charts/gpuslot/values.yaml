@@ -76,6 +76,7 @@ podAnnotations: {}
 # Beside the GPU Operator 26.7 or later, this makes it wait for the plugin to go before it touches the driver:
 #   {nvidia.com/gpu.deploy.client: "true"}
 nodeSelector: {}
+# The chart narrows it to leave out virtual nodes, such as Fargate's.
 affinity: {}
 # Every taint, because a GPU node without its plugin is of no use to anyone.
 tolerations:

@@ -43,3 +43,27 @@ livenessProbe:
 {{- if and .Values.config.name .Values.config.map }}{{ fail "set config.name or config.map, not both" }}{{ end }}
 {{- if .Values.config.map }}gpuslot-plugin-config{{ else }}{{ .Values.config.name }}{{ end }}
 {{- end }}
+
+{{/*
+The value `affinity` as JSON, narrowed to leave out virtual nodes. Those run no DaemonSet, and the plugin tolerates
+their taints, so its pod there would be Pending for ever and stall each rollout.
+*/}}
+{{- define "gpuslot.pluginAffinity" -}}
+{{- $realNodes := list
+  (dict "key" "eks.amazonaws.com/compute-type" "operator" "NotIn" "values" (list "fargate"))
+  (dict "key" "type" "operator" "NotIn" "values" (list "virtual-kubelet"))
+  (dict "key" "liqo.io/type" "operator" "NotIn" "values" (list "virtual-node"))
+}}
+{{- $affinity := .Values.affinity | default dict | deepCopy }}
+{{- $onNodes := $affinity.nodeAffinity | default dict }}
+{{- $terms := ($onNodes.requiredDuringSchedulingIgnoredDuringExecution).nodeSelectorTerms }}
+{{- range $term := $terms }}
+{{- /* An empty term selects no node, and must not come to select all. */}}
+{{- if or $term.matchExpressions $term.matchFields }}
+{{- $_ := set $term "matchExpressions" (concat ($term.matchExpressions | default list) $realNodes) }}
+{{- end }}
+{{- end }}
+{{- $terms = $terms | default (list (dict "matchExpressions" $realNodes)) }}
+{{- $_ := set $onNodes "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) }}
+{{- set $affinity "nodeAffinity" $onNodes | toJson }}
+{{- end }}

@@ -45,7 +45,8 @@ spec:
       hostPID: true
       terminationGracePeriodSeconds: 10
       nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | toYaml | nindent 8 }}
-      {{- range $key, $value := pick .Values "runtimeClassName" "affinity" "tolerations" "imagePullSecrets" }}
+      affinity: {{- include "gpuslot.pluginAffinity" . | fromJson | toYaml | nindent 8 }}
+      {{- range $key, $value := pick .Values "runtimeClassName" "tolerations" "imagePullSecrets" }}
       {{- if $value }}
       {{ $key }}: {{ toJson $value }}
       {{- end }}

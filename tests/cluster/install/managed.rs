@@ -15,3 +15,39 @@ fn only_the_charts_quota_lets_a_critical_pod_in() {
         words_with_input("kubectl", "-n gpuslot create --dry-run=server -f -", &critical).ok();
     }
 }
+
+/// The nodes for which the plugin's DaemonSet has made a pod.
+fn nodes_given_a_plugin() -> Vec<String> {
+    let names = "{.items[*].spec.affinity..matchFields[0].values[0]}";
+    let names = kubectl(&format!("-n gpuslot get pods -l app.kubernetes.io/component=plugin -o jsonpath={names}"));
+    names.ok().split(' ').map(Into::into).collect()
+}
+
+/// The lab's values have an affinity of their own.
+#[test]
+fn virtual_nodes_get_no_plugin() {
+    let mut lab = Lab::alone(&[]);
+    lab.afterwards(|| {
+        kubectl("delete nodes -l lab.test/no-kubelet").ok();
+        // With no kubelet, nothing else ends them soon.
+        kubectl("-n gpuslot delete pods --force --field-selector status.phase=Pending").ok();
+        await_rollout();
+    });
+    // The controller hears of nodes in order, so it has passed over the others by the time that the last has its pod.
+    for (name, key, value) in [
+        ("added-fargate", "eks.amazonaws.com/compute-type", "fargate"),
+        ("added-virtual-kubelet", "type", "virtual-kubelet"),
+        ("added-liqo", "liqo.io/type", "virtual-node"),
+        ("added-real", "eks.amazonaws.com/compute-type", "hybrid"),
+    ] {
+        let labels = json!({key: value, "kubernetes.io/os": "linux", "lab.test/no-kubelet": "true"});
+        let spec = json!({"taints": [{"key": key, "value": value, "effect": "NoSchedule"}]});
+        lab.create(
+            &json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "spec": spec}),
+        );
+    }
+    let has_real = |nodes: &Vec<String>| nodes.iter().any(|node| node == "added-real");
+    let mut nodes = until("a pod for the real node", nodes_given_a_plugin, has_real);
+    nodes.retain(|node| node.starts_with("added-"));
+    assert_eq!(nodes, ["added-real"]);
+}

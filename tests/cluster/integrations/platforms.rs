@@ -14,3 +14,31 @@ fn the_quota_covers_just_the_system_classes_in_use() {
     assert_eq!(covered(json!({"plugin": {"enabled": false}})), Some(json!(["system-cluster-critical"])));
     assert_eq!(covered(json!({"priorityClassName": "high", "webhook": {"priorityClassName": null}})), None);
 }
+
+#[test]
+fn each_term_of_the_plugins_affinity_leaves_out_virtual_nodes() {
+    const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+    let rendered = |affinity: Value| {
+        let chart = Rendered::with_only(json!({"affinity": affinity}));
+        chart.get("DaemonSet", "gpuslot-plugin")["spec"]["template"]["spec"]["affinity"].clone()
+    };
+    let default = rendered(json!({}));
+    let real_nodes = default["nodeAffinity"][REQUIRED]["nodeSelectorTerms"][0]["matchExpressions"].as_array().unwrap();
+    let no_fargate = json!({"key": "eks.amazonaws.com/compute-type", "operator": "NotIn", "values": ["fargate"]});
+    assert!(real_nodes.contains(&no_fargate), "{default}");
+    assert_eq!(rendered(json!(null)), default);
+
+    let in_pool = json!({"key": "pool", "operator": "Exists"});
+    let named = json!([{"key": "metadata.name", "operator": "In", "values": ["a"]}]);
+    let preferred = json!([{"weight": 1, "preference": {"matchExpressions": [in_pool]}}]);
+    let with_terms = |terms: Value| {
+        let on_nodes =
+            json!({REQUIRED: {"nodeSelectorTerms": terms}, "preferredDuringSchedulingIgnoredDuringExecution": preferred});
+        json!({"nodeAffinity": on_nodes, "podAntiAffinity": {REQUIRED: []}})
+    };
+    let own = json!([{"matchExpressions": [in_pool]}, {"matchFields": named}, {}]);
+    let real_in_pool = [&[in_pool][..], real_nodes].concat();
+    let narrowed =
+        json!([{"matchExpressions": real_in_pool}, {"matchFields": named, "matchExpressions": real_nodes}, {}]);
+    assert_eq!(rendered(with_terms(own)), with_terms(narrowed));
+}
