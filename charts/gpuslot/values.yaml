@@ -101,6 +101,11 @@ webhook:
   hostNetwork: false
   port: 8443
   priorityClassName: system-cluster-critical
+  # Added to runAsNonRoot and the default seccomp profile. Any user but root will do.
+  # Set both to null only where the cluster assigns a user, as OpenShift does.
+  podSecurityContext:
+    runAsUser: 65532
+    runAsGroup: 65532
   nodeSelector: {}
   tolerations: []
   resources:

@@ -25,4 +25,18 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuslot-plugin}
 subjects:
   - {kind: ServiceAccount, name: gpuslot-plugin, namespace: {{ .Release.Namespace }}}
+---
+# OpenShift admits a privileged pod only with this. It has no effect elsewhere.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "gpuslot.metadata" (list . "gpuslot-plugin") | nindent 2 }}
+rules:
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "gpuslot.metadata" (list . "gpuslot-plugin") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpuslot-plugin}
+subjects:
+  - {kind: ServiceAccount, name: gpuslot-plugin, namespace: {{ .Release.Namespace }}}
 {{- end }}

@@ -1,4 +1,9 @@
 {{- $secret := include "gpuslot.externalSecret" . }}
+{{- $security := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+{{- /* `--reuse-values` from a release without this value leaves it out. */}}
+{{- range $key, $value := dig "podSecurityContext" (dict "runAsUser" 65532 "runAsGroup" 65532) .Values.webhook }}
+{{- if not (kindIs "invalid" $value) }}{{ $_ := set $security $key $value }}{{ end }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "gpuslot.metadata" (list . "gpuslot-webhook") | nindent 2 }}
@@ -27,11 +32,7 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {{- include "gpuslot.selector" "webhook" | nindent 14 }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {{ toJson $security }}
       containers:
         - name: webhook
           {{- include "gpuslot.image" . | nindent 10 }}

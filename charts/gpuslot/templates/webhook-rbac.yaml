@@ -28,6 +28,8 @@ kind: Role
 metadata: {{- include "gpuslot.metadata" (list . "gpuslot-webhook") | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuslot-policy], verbs: [list, watch]}
+  # OpenShift admits a user outside the namespace's range only with this. It has no effect elsewhere.
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [nonroot-v2], verbs: [use]}
   {{- if not (include "gpuslot.externalSecret" .) }}
   # With a name, `create` is of use only to server-side apply.
   - {apiGroups: [""], resources: [secrets], resourceNames: [gpuslot-webhook-tls], verbs: [list, watch, create, patch]}

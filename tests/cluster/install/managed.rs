@@ -51,3 +51,18 @@ fn virtual_nodes_get_no_plugin() {
     nodes.retain(|node| node.starts_with("added-"));
     assert_eq!(nodes, ["added-real"]);
 }
+
+#[test]
+fn openshift_admits_each_pod_only_under_its_own_service_account() {
+    let _lab = Lab::using(&[]);
+    let create = |workload: &str, account: &str| {
+        let pod = kubectl(&format!("-n gpuslot get {workload} -o jsonpath={{.spec.template}}")).json();
+        let pod = pod.with("/apiVersion", json!("v1")).with("/kind", json!("Pod")).with("/metadata/name", json!("try"));
+        let pod = pod.with("/spec/serviceAccountName", json!(account));
+        words_with_input("kubectl", "-n gpuslot create --dry-run=server -f -", &pod)
+    };
+    create("deployment/gpuslot-webhook", "gpuslot-webhook").ok();
+    create("deployment/gpuslot-webhook", "default").fails_with("runAsUser must be in the ranges");
+    create("daemonset/gpuslot-plugin", "gpuslot-plugin").ok();
+    create("daemonset/gpuslot-plugin", "gpuslot-webhook").fails_with("only the constraint privileged");
+}

@@ -42,3 +42,16 @@ fn each_term_of_the_plugins_affinity_leaves_out_virtual_nodes() {
         json!([{"matchExpressions": real_in_pool}, {"matchFields": named, "matchExpressions": real_nodes}, {}]);
     assert_eq!(rendered(with_terms(own)), with_terms(narrowed));
 }
+
+#[test]
+fn the_webhooks_user_can_be_changed_or_left_to_the_cluster() {
+    let context = |own: Value| {
+        let chart = Rendered::with_only(json!({"webhook": {"podSecurityContext": own}}));
+        chart.get("Deployment", "gpuslot-webhook")["spec"]["template"]["spec"]["securityContext"].clone()
+    };
+    let mut expected = json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}});
+    assert_eq!(context(json!({"runAsUser": null, "runAsGroup": null})), expected);
+    expected["runAsUser"] = json!(1_000_650_000);
+    expected["runAsGroup"] = json!(0);
+    assert_eq!(context(json!({"runAsUser": 1_000_650_000, "runAsGroup": 0})), expected);
+}
