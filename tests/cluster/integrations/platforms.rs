@@ -1,8 +1,10 @@
 //! What the chart renders for managed clusters, and as another chart's dependency.
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use super::{CHART, Rendered, template};
+use crate::lab::words;
 
 #[test]
 fn the_quota_covers_just_the_system_classes_in_use() {
@@ -54,4 +56,25 @@ fn the_webhooks_user_can_be_changed_or_left_to_the_cluster() {
     expected["runAsUser"] = json!(1_000_650_000);
     expected["runAsGroup"] = json!(0);
     assert_eq!(context(json!({"runAsUser": 1_000_650_000, "runAsGroup": 0})), expected);
+}
+
+/// A chart that has gpuslot as an optional dependency.
+fn parent_chart() -> TempDir {
+    let parent = tempfile::tempdir().unwrap();
+    let dependency = json!({"name": "gpuslot", "version": "*", "condition": "gpuslot.enabled"});
+    let chart = json!({"apiVersion": "v2", "name": "site", "version": "1.0.0", "dependencies": [dependency]});
+    std::fs::write(parent.path().join("Chart.yaml"), chart.to_string()).unwrap();
+    words("helm", &format!("package {CHART} --destination {}/charts", parent.path().display())).ok();
+    parent
+}
+
+#[test]
+fn a_parent_chart_turns_it_on_and_off() {
+    let parent = parent_chart();
+    let under_parent = |own: Value| {
+        template(parent.path().to_str().unwrap(), &json!({"global": {"site": "a"}, "gpuslot": own}))
+    };
+    assert_eq!(Rendered::of(under_parent(json!({"enabled": true}))).0, Rendered::with_only(json!({})).0);
+    assert_eq!(under_parent(json!({"enabled": false})).ok(), "");
+    template(CHART, &json!({"enabled": false})).fails_with("condition: gpuslot.enabled");
 }
