@@ -97,7 +97,7 @@ webhook:
     enabled: false
     # A CA issuer of your own. If empty, the chart makes one.
     issuerRef: {}
-  # For a control plane that cannot reach the pod network.
+  # For a control plane that cannot reach the pod network. Viewers then get no figures from `gpuslot status --live`.
   hostNetwork: false
   port: 8443
   priorityClassName: system-cluster-critical

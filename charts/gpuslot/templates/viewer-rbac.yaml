@@ -7,13 +7,17 @@ rules:
   - {apiGroups: [gpuslot.io], resources: [gpunodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [list]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [gpuslot], verbs: [get]}
+{{- /* The proxy reaches any port of a pod's address, which on the host's network is any port of the node. */}}
+{{- $mayProxy := not .Values.webhook.hostNetwork }}
+{{- if $mayProxy }}
 ---
-# For `status --live`. Pods in this namespace answer GET with nothing but figures.
+# For `status --live`. gpuslot's pods answer GET with nothing but figures.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "gpuslot.metadata" (list . "gpuslot-viewer") | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [pods/proxy], verbs: [get]}
+{{- end }}
 {{- with .Values.viewer.subjects }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -23,7 +27,8 @@ metadata:
   labels: {{- include "gpuslot.labels" $ | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuslot-viewer}
 subjects: {{- toYaml . | nindent 2 }}
-{{- if ne $.Release.Namespace "kube-system" }}
+{{- /* kube-system and a parent chart's namespace have other pods too. */}}
+{{- if and $mayProxy $.Chart.IsRoot (ne $.Release.Namespace "kube-system") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

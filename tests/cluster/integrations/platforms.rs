@@ -34,8 +34,7 @@ fn each_term_of_the_plugins_affinity_leaves_out_virtual_nodes() {
     let named = json!([{"key": "metadata.name", "operator": "In", "values": ["a"]}]);
     let preferred = json!([{"weight": 1, "preference": {"matchExpressions": [in_pool]}}]);
     let with_terms = |terms: Value| {
-        let on_nodes =
-            json!({REQUIRED: {"nodeSelectorTerms": terms}, "preferredDuringSchedulingIgnoredDuringExecution": preferred});
+        let on_nodes = json!({REQUIRED: {"nodeSelectorTerms": terms}, "preferredDuringSchedulingIgnoredDuringExecution": preferred});
         json!({"nodeAffinity": on_nodes, "podAntiAffinity": {REQUIRED: []}})
     };
     let own = json!([{"matchExpressions": [in_pool]}, {"matchFields": named}, {}]);
@@ -71,10 +70,23 @@ fn parent_chart() -> TempDir {
 #[test]
 fn a_parent_chart_turns_it_on_and_off() {
     let parent = parent_chart();
-    let under_parent = |own: Value| {
-        template(parent.path().to_str().unwrap(), &json!({"global": {"site": "a"}, "gpuslot": own}))
-    };
+    let under_parent =
+        |own: Value| template(parent.path().to_str().unwrap(), &json!({"global": {"site": "a"}, "gpuslot": own}));
     assert_eq!(Rendered::of(under_parent(json!({"enabled": true}))).0, Rendered::with_only(json!({})).0);
     assert_eq!(under_parent(json!({"enabled": false})).ok(), "");
     template(CHART, &json!({"enabled": false})).fails_with("condition: gpuslot.enabled");
+}
+
+#[test]
+fn viewers_may_use_the_pod_proxy_only_where_it_reaches_nothing_but_gpuslot() {
+    let viewer = json!({"subjects": [{"kind": "Group", "name": "viewers"}]});
+    let grants = |chart: Rendered| {
+        ["ClusterRoleBinding", "Role", "RoleBinding"].map(|kind| chart.find(kind, "gpuslot-viewer").is_some())
+    };
+    assert_eq!(grants(Rendered::with_only(json!({"viewer": viewer}))), [true, true, true]);
+    let on_host = Rendered::with_only(json!({"viewer": viewer, "webhook": {"hostNetwork": true}}));
+    assert_eq!(grants(on_host), [true, false, false]);
+    let parent = parent_chart();
+    let beside_others = template(parent.path().to_str().unwrap(), &json!({"gpuslot": {"viewer": viewer}}));
+    assert_eq!(grants(Rendered::of(beside_others)), [true, true, false]);
 }
