@@ -44,6 +44,9 @@ plugin:
   # Kubelet keeps this path whatever its root is, unless a distribution has changed it.
   devicePluginDir: /var/lib/kubelet/device-plugins
   env: []
+  # How many nodes change their plugin at once, as a number or as "10%". With 1, a rollout stops at the first node
+  # whose plugin is not ready. A node that is down counts as one.
+  maxUnavailable: 1
 
 # From here to `resources`, values are the plugin's, named as in NVIDIA's chart.
 # One that is null is left to the config file, and then to the default.

@@ -1,6 +1,7 @@
 //! Installing, uninstalling, and nodes that are not ready for GPUs.
 
 mod managed;
+mod rollout;
 
 use serde_json::json;
 

@@ -1,6 +1,7 @@
 //! What the chart renders for other operators. The lab runs none of them, so these tests follow the references.
 
 mod platforms;
+mod values;
 
 use serde_json::{Value, json};
 

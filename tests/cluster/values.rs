@@ -14,6 +14,8 @@ fn a_misspelt_or_impossible_value_is_refused_by_name() {
         (json!({"health": {"backoff": "soon"}}), "backoff"),
         (json!({"health": {"fatalXids": [-1]}}), "fatalXids"),
         (json!({"monitoring": {"port": 65536}}), "port"),
+        (json!({"plugin": {"maxUnavailable": 0}}), "maxUnavailable"),
+        (json!({"plugin": {"maxUnavailable": "0%"}}), "maxUnavailable"),
     ] {
         helm("template --kube-version 1.30.0", &values).fails_with(name);
     }

@@ -10,6 +10,8 @@ config:
     cdi-annotations: "flags: {plugin: {deviceListStrategy: cdi-annotations, deviceIDStrategy: index}}"
     mig: "flags: {migStrategy: mixed}"
     shared: "sharing: {timeSlicing: {renameByDefault: true, resources: [{name: gpu, replicas: 3, devices: [0]}]}}"
+# Several tests upgrade, and would wait for each node in turn.
+plugin: {maxUnavailable: 25%}
 affinity:
   nodeAffinity:
     requiredDuringSchedulingIgnoredDuringExecution:

@@ -31,7 +31,7 @@ spec:
     matchLabels: {{- include "gpuslot.selector" "plugin" | nindent 6 }}
   updateStrategy:
     # No surge: when an old plugin exits, kubelet disconnects the new one.
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 25%}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: {{ .Values.plugin.maxUnavailable | default 1 | toJson }}}
   template:
     metadata:
       labels: {{- include "gpuslot.selector" "plugin" | nindent 8 }}

@@ -1,0 +1,39 @@
+//! How values become the plugin's DaemonSet.
+
+use serde_json::{Map, Value, json};
+
+use super::{CHART, Rendered};
+
+#[test]
+fn one_plugin_changes_at_a_time_unless_more_are_asked_for() {
+    let at_once = |plugin: Value| {
+        let chart = Rendered::with_only(json!({"plugin": plugin}));
+        chart.get("DaemonSet", "gpuslot-plugin")["spec"]["updateStrategy"]["rollingUpdate"]["maxUnavailable"].clone()
+    };
+    assert_eq!(at_once(json!({})), 1);
+    assert_eq!(at_once(json!({"maxUnavailable": 20})), 20);
+    assert_eq!(at_once(json!({"maxUnavailable": "10%"})), "10%");
+}
+
+/// A null for each value under `path` that the last release's list of names lacks. Helm drops a key that is null.
+fn nulls_for_new_values(schema: &Value, path: &str, released: &str) -> Value {
+    let mut nulls = Map::new();
+    for (key, property) in schema["properties"].as_object().unwrap() {
+        let path = format!("{path}.{key}");
+        if !released.lines().any(|line| line == path) {
+            nulls.insert(key.clone(), Value::Null);
+        } else if property["properties"].is_object() {
+            nulls.insert(key.clone(), nulls_for_new_values(property, &path, released));
+        }
+    }
+    nulls.into()
+}
+
+/// `helm upgrade --reuse-values` takes the old chart's defaults in place of the new one's.
+#[test]
+fn the_last_releases_values_give_the_same_objects_as_the_defaults() {
+    let schema = serde_json::from_slice(&std::fs::read(format!("{CHART}/values.schema.json")).unwrap()).unwrap();
+    let released = std::fs::read_to_string("tests/released/recorded/interface.txt").unwrap();
+    let nulls = nulls_for_new_values(&schema, "value ", &released);
+    assert_eq!(Rendered::with_only(nulls).0, Rendered::with_only(json!({})).0);
+}
