@@ -9,8 +9,9 @@ imagePullSecrets: []
 resourceName: nvidia.com/gpu
 # Gives some models their own name, on every node that has them. A node with several models needs it:
 #   - {name: gpuslot.io/m10, types: [m10]}
+# In place of a type, name one GPU by its UUID, PCI address or index.
 gpuResources: []
-# GPUs that are never advertised, by UUID, PCI address or type.
+# GPUs that are never advertised, by UUID, PCI address, index or type.
 excludeGpus: []
 # What containers find in CUDA_VISIBLE_DEVICES: ordinal (0,…,n-1), uuid or unset.
 cudaVisibleDevices: ordinal

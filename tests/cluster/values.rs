@@ -11,6 +11,8 @@ use crate::wait::{until_contains, until_eq};
 fn a_misspelt_or_impossible_value_is_refused_by_name() {
     for (values, name) in [
         (json!({"excludeGPUs": []}), "excludeGPUs"),
+        (json!({"excludeGpus": [-1]}), "excludeGpus"),
+        (json!({"gpuResources": [{"name": "gpuslot.io/a", "types": [1.5]}]}), "types"),
         (json!({"health": {"backoff": "soon"}}), "backoff"),
         (json!({"health": {"fatalXids": [-1]}}), "fatalXids"),
         (json!({"monitoring": {"port": 65536}}), "port"),

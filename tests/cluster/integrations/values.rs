@@ -15,6 +15,24 @@ fn one_plugin_changes_at_a_time_unless_more_are_asked_for() {
     assert_eq!(at_once(json!({"maxUnavailable": "10%"})), "10%");
 }
 
+#[test]
+fn a_uuid_an_address_and_an_index_reach_the_plugin() {
+    let uuid = "GPU-00000001-0000-0000-0000-000000000000";
+    for (gpus, texts) in
+        [(json!([0]), vec!["0"]), (json!([uuid, "0000:3b:00.0", "2", 3]), vec![uuid, "0000:3b:00.0", "2", "3"])]
+    {
+        let values = json!({"excludeGpus": gpus, "gpuResources": [{"name": "gpuslot.io/own", "types": gpus}]});
+        let chart = Rendered::with_only(values);
+        let container = &chart.get("DaemonSet", "gpuslot-plugin")["spec"]["template"]["spec"]["containers"][0];
+        for expected in [
+            json!({"name": "GPUSLOT_EXCLUDE_GPUS", "value": texts.join(",")}),
+            json!({"name": "GPUSLOT_GPU_RESOURCES", "value": format!("gpuslot.io/own={}", texts.join("|"))}),
+        ] {
+            assert!(container["env"].as_array().unwrap().contains(&expected), "{expected} in {container:#}");
+        }
+    }
+}
+
 /// A null for each value under `path` that the last release's list of names lacks. Helm drops a key that is null.
 fn nulls_for_new_values(schema: &Value, path: &str, released: &str) -> Value {
     let mut nulls = Map::new();
