@@ -93,6 +93,8 @@ webhook:
   replicas: 2
   # Namespaces that never depend on the webhook, beside kube-system and the release's own.
   exemptNamespaces: []
+  # Of the MutatingWebhookConfiguration. The chart adds admissions.enforcer/disabled: "true", for AKS.
+  annotations: {}
   # Of the certificate and its CA. They are renewed after two thirds of it.
   certificateLifetime: 8760h
   # Serve this kubernetes.io/tls Secret instead. Whatever renews it must inject the caBundle too.
@@ -103,6 +105,7 @@ webhook:
     issuerRef: {}
   # For a control plane that cannot reach the pod network. Viewers then get no figures from `gpuslot status --live`.
   hostNetwork: false
+  # A private GKE cluster's control plane reaches only 443 and 10250, unless a firewall rule adds more.
   port: 8443
   priorityClassName: system-cluster-critical
   # Added to runAsNonRoot and the default seccomp profile. Any user but root will do.

@@ -66,3 +66,42 @@ fn openshift_admits_each_pod_only_under_its_own_service_account() {
     create("daemonset/gpuslot-plugin", "gpuslot-plugin").ok();
     create("daemonset/gpuslot-plugin", "gpuslot-webhook").fails_with("only the constraint privileged");
 }
+
+/// Does as AKS does to a webhook configuration, unless that has the annotation which turns this off.
+fn run_aks_enforcer() {
+    let configuration = kubectl("get mutatingwebhookconfiguration gpuslot -o json").json();
+    if configuration["metadata"]["annotations"]["admissions.enforcer/disabled"] == "true" {
+        return;
+    }
+    let not_of_aks = json!({"key": "kubernetes.azure.com/managedby", "operator": "NotIn", "values": ["aks"]});
+    let append = |entry| json!({"op": "add", "path": format!("/webhooks/{entry}/namespaceSelector/matchExpressions/-"), "value": not_of_aks});
+    let patch: Value = (0..configuration["webhooks"].as_array().unwrap().len()).map(append).collect();
+    kubectl(&format!(
+        "patch mutatingwebhookconfiguration gpuslot --field-manager admissionsenforcer --type json -p {patch}"
+    ))
+    .ok();
+}
+
+#[test]
+fn aks_leaves_the_webhook_alone_and_so_an_upgrade_meets_no_conflict() {
+    let mut lab = Lab::alone(&[]);
+    // Helm 3 does not apply on the server, and so knows no conflicts.
+    let has_conflicts = !words("helm", "version --short").ok().starts_with("v3.");
+    let forced = if has_conflicts { "upgrade --force-conflicts" } else { "upgrade" };
+    let is_edited = || kubectl("get mutatingwebhookconfiguration gpuslot -o json").ok().contains("azure.com");
+    lab.afterwards(move || {
+        helm(forced, &json!({})).ok();
+        until_eq(is_edited, false);
+    });
+
+    run_aks_enforcer();
+    assert!(!is_edited());
+    helm("upgrade", &json!({"webhook": {"annotations": {"admissions.enforcer/disabled": "false"}}})).ok();
+
+    // This is also how the last release is left on AKS.
+    run_aks_enforcer();
+    assert!(is_edited());
+    if has_conflicts {
+        helm("upgrade", &json!({})).fails_with("admissionsenforcer");
+    }
+}
