@@ -1,5 +1,6 @@
 //! What the chart renders for other operators. The lab runs none of them, so these tests follow the references.
 
+mod alerts;
 mod platforms;
 mod values;
 

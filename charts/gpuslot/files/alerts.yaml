@@ -25,15 +25,26 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The latest policy was refused, and an older one is in force
+      # The chart shortens the week for a certificate that is renewed later than that.
       - alert: GpuslotCertificateExpiring
         expr: min(gpuslot_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
-        for: 1h
-        labels: {severity: critical}
-        annotations:
-          summary: The webhook's certificate expires within a week and has not been renewed
-      - alert: GpuslotWebhookDown
-        expr: absent(gpuslot_policy_valid)
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No webhook replica answers, so annotated pods cannot be created
+          summary: The webhook's certificate expires soon and has not been renewed
+      # The chart's PodMonitor adds ready="false" to the series of a pod that is not ready.
+      - alert: GpuslotWebhookDown
+        expr: absent(gpuslot_policy_valid{ready!="false"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No webhook replica is ready, so annotated pods cannot be created
+      - alert: GpuslotPluginDown
+        expr: >-
+          group by (node) (
+            up{job=~".+/gpuslot", container="plugin"} == 0 or up{job=~".+/gpuslot", container="plugin", ready="false"}
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The plugin on {{ $labels.node }} is down or not ready; gpuslot doctor says why"
