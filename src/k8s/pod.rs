@@ -38,6 +38,10 @@ pub struct Spec {
     pub affinity: Value,
     pub containers: Vec<Container>,
     pub init_containers: Vec<Container>,
+    /// Of the pod as a whole. Each request replaces the sum of the containers'.
+    pub resources: Resources,
+    /// What its runtime class takes besides.
+    pub overhead: Labels,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -69,8 +73,12 @@ impl Container {
     }
 
     fn requested(&self, resource: &str) -> f64 {
-        self.resources.requests.get(resource).and_then(|amount| quantity(amount)).unwrap_or(0.0)
+        amount_in(&self.resources.requests, resource).unwrap_or(0.0)
     }
+}
+
+fn amount_in(amounts: &Labels, resource: &str) -> Option<f64> {
+    quantity(amounts.get(resource)?)
 }
 
 impl Pod {
@@ -98,6 +106,12 @@ impl Pod {
 
     /// What the scheduler charges the node.
     pub fn requested(&self, resource: &str) -> f64 {
+        let own = amount_in(&self.spec.resources.requests, resource);
+        let overhead = amount_in(&self.spec.overhead, resource).unwrap_or(0.0);
+        own.unwrap_or_else(|| self.requested_by_containers(resource)) + overhead
+    }
+
+    fn requested_by_containers(&self, resource: &str) -> f64 {
         let mut demand = Demand::default();
         for container in &self.spec.init_containers {
             demand.add(container.init_role(), container.requested(resource));

@@ -74,3 +74,14 @@ fn live_figures_come_from_each_plugin_whose_address_is_valid() {
     assert!(outcome.out.contains("allocated  0%    2Gi   lab/running (ALIGN); idle\n"), "{}", outcome.out);
     assert_eq!(outcome.err, "note: no live figures from b: the plugin's address is not valid\n");
 }
+
+#[test]
+fn a_pods_own_requests_replace_its_containers_and_its_overhead_is_added() {
+    let cluster = Cluster::new();
+    cluster.add_node("a", json!({}), &[gpu("0", "L4")]);
+    let overhead = json!({"cpu": "250m", "memory": "1Gi"});
+    let spec = json!({"nodeName": "a", "resources": {"requests": {"cpu": "3"}}, "overhead": overhead});
+    cluster.add_pod("running", "l4", spec);
+    let node = cluster.json("status")["nodes"][0].take();
+    assert_eq!([&node["freeMillicores"], &node["freeMemoryMiB"]], [4750, 15360]);
+}
