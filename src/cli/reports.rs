@@ -1,6 +1,6 @@
 //! What the plugins report in their `GpuNode`s, and how far that can be trusted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
 use kube::api::{ListParams, ObjectMeta};
@@ -8,7 +8,7 @@ use kube::{Client, Resource, ResourceExt};
 use serde::Deserialize;
 
 use super::connection::{has_code, list};
-use crate::api::gpu_node::{GpuNode, GpuNodeStatus, GpuStatus, Phase};
+use crate::api::gpu_node::{GpuNode, GpuNodeStatus, GpuStatus, Phase, State};
 use crate::k8s::node::Node;
 
 /// By node name. A plugin makes its `GpuNode` a moment before it first reports, and is `None` meanwhile.
@@ -39,6 +39,45 @@ pub enum Doubt {
     PluginDead,
     #[display("the node is unschedulable")]
     NodeUnschedulable,
+}
+
+/// What a new pod can get of one node's GPUs under one resource name.
+///
+/// A GPU that is out is missing from the Node's allocatable count, and the scheduler takes its holder's request off
+/// that count too. So while it is held, one free GPU cannot be had.
+pub struct Room {
+    pub free: u32,
+    pub largest_request: u32,
+    /// As `<namespace>/<name>`: the holders that make the second figure less than the first.
+    pub blocking_pods: BTreeSet<String>,
+}
+
+impl Room {
+    pub fn of(pool: &[&GpuStatus]) -> Self {
+        let free = pool.iter().map(|gpu| gpu.free_devices()).sum();
+        let mut room = Self { free, largest_request: free, blocking_pods: BTreeSet::new() };
+        if free == 0 {
+            return room;
+        }
+        for gpu in pool.iter().filter(|gpu| matches!(gpu.state, State::Unhealthy | State::Cordoned)) {
+            let pods = gpu.holders.iter().map(|holder| format!("{}/{}", holder.namespace, holder.pod));
+            let pods: BTreeSet<String> = pods.collect();
+            // The report does not say how many shares a pod holds, so each counts as one.
+            let held = gpu.replicas.unwrap_or(1).min(pods.len() as u32);
+            room.largest_request = room.largest_request.saturating_sub(held);
+            room.blocking_pods.extend(pods);
+        }
+        room
+    }
+}
+
+/// One node's GPUs, by resource name.
+pub fn pools(gpus: &[GpuStatus]) -> Vec<Vec<&GpuStatus>> {
+    let mut pools = BTreeMap::<Option<&str>, Vec<&GpuStatus>>::new();
+    for gpu in gpus {
+        pools.entry(gpu.resource.as_deref()).or_default().push(gpu);
+    }
+    pools.into_values().collect()
 }
 
 /// `None` where the cluster does not know the kind, since the plugin is not installed.

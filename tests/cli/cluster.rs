@@ -31,6 +31,14 @@ pub fn merged(mut object: Value, patch: Value) -> Value {
     object
 }
 
+impl Outcome {
+    /// Asserts that `doctor` found a problem, and said each of these things.
+    #[track_caller]
+    pub fn finds(&self, texts: &[&str]) {
+        assert!(self.code == 1 && texts.iter().all(|text| self.out.contains(text)), "{texts:?} in {self:#?}");
+    }
+}
+
 impl Cluster {
     /// gpuslot is installed, with an empty policy and no nodes.
     pub fn new() -> Self {
@@ -66,6 +74,23 @@ impl Cluster {
         let spec = merged(json!({"containers": [container]}), spec);
         let pod = json!({"metadata": {"annotations": {"gpuslot.io/accelerator": request}}, "spec": spec});
         self.api.merge(&format!("/api/v1/pods/{name}"), &pod);
+    }
+
+    /// Publishes the node's pool of L4s under this resource name, as its plugin would.
+    pub fn add_pool(&self, node: &str, resource: &str, count: u32) {
+        let pools = json!([{"resource": resource, "count": count, "cards": [{"model": "NVIDIA L4"}]}]).to_string();
+        let counts = json!({resource: count.to_string()});
+        let status = json!({"capacity": counts, "allocatable": counts});
+        let patch = json!({"metadata": {"annotations": {"gpuslot.io/pools": pools}}, "status": status});
+        self.api.merge(&format!("/api/v1/nodes/{node}"), &patch);
+    }
+
+    /// What `doctor` says of a pod that asks for this many GPUs, with `patch` merged in.
+    pub fn doctor_of_pod(&self, count: u32, patch: Value) -> Outcome {
+        let container = json!({"name": "main", "resources": {"limits": {"nvidia.com/gpu": count.to_string()}}});
+        let pod = merged(json!({"spec": {"containers": [container]}}), patch);
+        self.api.merge("/api/v1/namespaces/gpuslot/pods/task", &pod);
+        self.run("doctor task")
     }
 
     pub fn command(&self, line: &str) -> Command {

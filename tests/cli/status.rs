@@ -1,5 +1,8 @@
 //! `gpuslot status`: its rows, counts and filters.
 
+mod doctor_pod;
+mod held;
+
 use serde_json::json;
 
 use crate::cluster::{Cluster, gpu, merged};

@@ -2,6 +2,7 @@
 
 mod installation;
 mod nodes;
+mod placed_pod;
 mod pod;
 mod webhook;
 
@@ -14,6 +15,7 @@ use kube::api::ListParams;
 use super::connection::{self, Connection};
 use super::installation::Installation;
 use super::{reports, terminal};
+use crate::admission::fit::GpuCounts;
 use crate::api::gpu_node::GpuNodeStatus;
 use crate::k8s::node::Node;
 
@@ -47,7 +49,7 @@ struct Findings {
 }
 
 impl Findings {
-    /// `mark` is `ok` or `skipped`, or empty to go on from the line before.
+    /// `mark` is `ok`, `note` or `skipped`, or empty to go on from the line before.
     fn say(&mut self, mark: &str, text: &str) {
         terminal::line(&mut self.page, &format!("{mark:8} {text}"));
     }
@@ -85,4 +87,8 @@ impl Cluster {
         let reports = reports.into_iter().filter_map(|(node, report)| Some((node, report?))).collect();
         Ok(Self { client, namespace, installation: installation?, nodes, reports })
     }
+}
+
+fn in_words(counts: &GpuCounts) -> String {
+    counts.iter().map(|(resource, count)| format!("{count} of {resource}")).collect::<Vec<_>>().join(" and ")
 }

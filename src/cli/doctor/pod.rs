@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1;
-use kube::{Api, ResourceExt};
+use kube::Api;
 
-use super::{Cluster, Findings};
+use super::placed_pod::PlacedPod;
+use super::{Cluster, Findings, in_words};
 use crate::admission::Site;
 use crate::admission::annotations::is_request;
 use crate::admission::catalog::{Catalog, NodeOffer};
@@ -15,10 +16,10 @@ use crate::admission::request::Request;
 use crate::admission::template::{PodSpec, PodTemplate};
 use crate::api::gpu_node::GpuStatus;
 use crate::api::settings::Settings;
-use crate::cli::fit::some_of;
+use crate::cli::fit::{some_of, while_held_by};
 use crate::cli::installation::Installation;
 use crate::cli::manifests;
-use crate::cli::reports::doubt;
+use crate::cli::reports::{Room, doubt};
 use crate::k8s::node::Node;
 use crate::text::quoted;
 
@@ -43,16 +44,8 @@ pub async fn examine(cluster: &Cluster, name: &str, findings: &mut Findings) -> 
 
     if counts.is_empty() {
         explain_no_gpu(&template, settings, &cluster.namespace, findings);
-    } else if let Some(refusal) = kubelets_refusal(&status) {
-        findings.problem(
-            &refusal,
-            "Create it again: the node's GPUs changed after it was scheduled, and kubelet does not try twice",
-        );
     } else if !template.spec.node_name.is_empty() {
-        let node = &template.spec.node_name;
-        let phase = status.phase.unwrap_or_default();
-        findings.say("ok", &format!("it was given {} on {node}, and is {phase}", in_words(&counts)));
-        describe_held_gpus(cluster, node, &pod.name_any(), findings);
+        PlacedPod { name, spec: &template.spec, status: &status, counts: &counts }.examine(cluster, settings, findings);
     } else if !gates.is_empty() {
         findings.problem(
             &format!("it is held by the scheduling gate {}", gates.join(", ")),
@@ -75,22 +68,9 @@ async fn fetch(cluster: &Cluster, name: &str) -> Result<v1::Pod> {
     })
 }
 
-fn in_words(counts: &GpuCounts) -> String {
-    counts.iter().map(|(resource, count)| format!("{count} of {resource}")).collect::<Vec<_>>().join(" and ")
-}
-
 fn scheduling_gates(pod: &v1::Pod) -> Vec<&str> {
     let gates = pod.spec.as_ref().and_then(|spec| spec.scheduling_gates.as_deref()).unwrap_or_default();
     gates.iter().map(|gate| gate.name.as_str()).collect()
-}
-
-/// A pod that has failed before it had any container was refused.
-fn kubelets_refusal(status: &v1::PodStatus) -> Option<String> {
-    if status.phase.as_deref() != Some("Failed") || status.container_statuses.is_some() {
-        return None;
-    }
-    let reason = status.reason.as_ref()?;
-    Some(format!("kubelet refused it ({reason}): {}", status.message.as_deref().unwrap_or_default()))
 }
 
 fn schedulers_message(status: &v1::PodStatus) -> Option<&str> {
@@ -113,24 +93,6 @@ fn explain_no_gpu(pod: &PodTemplate, settings: &Settings, namespace: &str, findi
             "it asks for no GPU",
             "Create it again with the annotation gpuslot.io/accelerator, or a limit on nvidia.com/gpu",
         ),
-    }
-}
-
-fn describe_held_gpus(cluster: &Cluster, node: &str, pod: &str, findings: &mut Findings) {
-    let Some(report) = cluster.reports.get(node) else {
-        return;
-    };
-    for gpu in &report.gpus {
-        if !gpu.holders.iter().any(|holder| holder.pod == pod && holder.namespace == cluster.namespace) {
-            continue;
-        }
-        match &gpu.reason {
-            Some(reason) => findings.problem(
-                &format!("its GPU {} is {}: {reason}", gpu.index, gpu.state),
-                gpu.remedy.as_deref().unwrap_or("Let the pod end"),
-            ),
-            None => findings.say("ok", &format!("it holds GPU {} ({})", gpu.index, gpu.uuid)),
-        }
     }
 }
 
@@ -180,10 +142,18 @@ fn shortage(cluster: &Cluster, counts: &GpuCounts, node: &Node) -> Option<String
         if let Some(doubt) = gpus.iter().find_map(|gpu| doubt(gpu, report.phase, Some(node))) {
             return Some(doubt.to_string());
         }
-        let free: u32 = gpus.iter().map(|gpu| gpu.free_devices()).sum();
-        if free < count {
-            return Some(format!("{free} free{}", taken_by_state(&gpus)));
+        let Room { free, largest_request, blocking_pods } = Room::of(&gpus);
+        if largest_request >= count {
+            continue;
         }
+        let mut shortage = format!("{free} free{}", taken_by_state(&gpus));
+        if largest_request < free {
+            let holding = while_held_by(&blocking_pods);
+            shortage += &format!(
+                "; the scheduler gives only {largest_request}, since a GPU that is out counts twice {holding}"
+            );
+        }
+        return Some(shortage);
     }
     None
 }

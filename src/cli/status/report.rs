@@ -1,5 +1,7 @@
 //! What `gpuslot status` reports. Its JSON form is a promise to scripts, which docs/reference.md spells out.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
@@ -7,7 +9,7 @@ use super::matching::Types;
 use super::sources::Sources;
 use super::summary::{Tally, TypeSummary};
 use crate::api::gpu_node::{GpuNodeStatus, GpuStatus, Problem, State};
-use crate::cli::reports::doubt;
+use crate::cli::reports::{Room, doubt, pools};
 use crate::gpu::{GpuType, Usage};
 use crate::k8s::node::Node;
 
@@ -51,6 +53,8 @@ pub struct NodeSummary {
     #[serde(rename = "freeMemoryMiB")]
     pub free_memory_mib: Option<i64>,
     pub problems: Vec<Problem>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub blocking_pods: BTreeSet<String>,
     /// Where `--live` asks.
     #[serde(skip)]
     pub plugin: Option<String>,
@@ -108,6 +112,7 @@ impl NodeSummary {
             free_millicores: unrequested("cpu", name, sources).map(|cores| (cores * 1e3).round() as i64),
             free_memory_mib: unrequested("memory", name, sources).map(|bytes| (bytes as i64).div_euclid(MIB)),
             problems: status.problems.clone(),
+            blocking_pods: pools(&status.gpus).iter().flat_map(|pool| Room::of(pool).blocking_pods).collect(),
             plugin: status.plugin.clone(),
         }
     }

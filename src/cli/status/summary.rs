@@ -1,6 +1,6 @@
 //! For each type of GPU: how many are free, the largest request that fits now, and the pods that wait.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_with::skip_serializing_none;
@@ -8,6 +8,7 @@ use serde_with::skip_serializing_none;
 use super::matching::{Offer, asks_for};
 use super::sources::Sources;
 use crate::api::gpu_node::GpuStatus;
+use crate::cli::reports::{Room, pools};
 use crate::gpu::Card;
 use crate::k8s::affinity::Selection;
 use crate::k8s::pod::Pod;
@@ -52,16 +53,12 @@ struct Count {
 impl Tally {
     /// `gpus` are all that the node has. Only those that are wanted count.
     pub fn add_node(&mut self, node: &str, gpus: &[GpuStatus], is_wanted: impl Fn(&GpuStatus) -> bool) {
-        let mut pools = HashMap::<Option<&str>, Vec<&GpuStatus>>::new();
-        for gpu in gpus {
-            pools.entry(gpu.resource.as_deref()).or_default().push(gpu);
-        }
-        for pool in pools.into_values() {
+        for pool in pools(gpus) {
             let wanted: Vec<&GpuStatus> = pool.iter().copied().filter(|gpu| is_wanted(gpu)).collect();
             let type_names: BTreeSet<String> = wanted.iter().map(|gpu| self.type_name(gpu)).collect();
             // A typed request goes only where every GPU of the resource fits it.
             let is_uniform = wanted.len() == pool.len() && type_names.len() == 1;
-            let largest_request = if is_uniform { pool.iter().map(|gpu| gpu.free_devices()).sum() } else { 0 };
+            let largest_request = if is_uniform { Room::of(&pool).largest_request } else { 0 };
             for gpu in wanted {
                 self.add_gpu(node, gpu, largest_request);
             }

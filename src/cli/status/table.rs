@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::report::{NodeSummary, Report, Row};
 use super::summary::TypeSummary;
 use crate::api::gpu_node::{GpuStatus, Holder, State};
-use crate::cli::fit::some_of;
+use crate::cli::fit::{some_of, while_held_by};
 use crate::cli::terminal::{Table, line};
 
 const STATE_COLUMN: usize = 4;
@@ -30,6 +30,14 @@ pub fn render(report: &Report, columns: Columns) -> Result<String> {
     if !report.types.is_empty() {
         page.push('\n');
         page += &type_table(&report.types).render()?;
+    }
+    let blocked: Vec<_> = report.nodes.iter().filter(|node| !node.blocking_pods.is_empty()).collect();
+    if !blocked.is_empty() {
+        page.push('\n');
+    }
+    for node in blocked {
+        let holding = while_held_by(&node.blocking_pods);
+        line(&mut page, &format!("{}: a GPU that is out counts twice for the scheduler {holding}.", node.name));
     }
     let troubled = report.nodes.iter().filter(|node| !node.problems.is_empty());
     let troubled: Vec<&str> = troubled.map(|node| node.name.as_str()).collect();

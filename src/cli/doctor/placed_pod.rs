@@ -1,0 +1,114 @@
+//! What became of a pod that asks for GPUs and has a node.
+
+use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
+
+use super::{Cluster, Findings, in_words};
+use crate::admission::catalog::NodeOffer;
+use crate::admission::fit::{self, GpuCounts, Obstacle};
+use crate::admission::template::PodSpec;
+use crate::api::settings::Settings;
+use crate::k8s::node::Node;
+
+/// Reasons with which kubelet's admission fails a pod, beside `OutOf<resource>`.
+const REFUSALS: [&str; 3] = ["UnexpectedAdmissionError", "NodeAffinity", "TopologyAffinityError"];
+/// Reasons with which a container fails before its program runs. The devices and their mounts are added then.
+const START_FAILURES: [&str; 4] =
+    ["CreateContainerConfigError", "CreateContainerError", "RunContainerError", "StartError"];
+const LEAVE_TO_SCHEDULER: &str = "Create it again without a nodeName, so that the scheduler finds a node that fits";
+
+pub struct PlacedPod<'a> {
+    pub name: &'a str,
+    pub spec: &'a PodSpec,
+    pub status: &'a PodStatus,
+    pub counts: &'a GpuCounts,
+}
+
+impl PlacedPod<'_> {
+    pub fn examine(&self, cluster: &Cluster, settings: &Settings, findings: &mut Findings) {
+        let node_name = &self.spec.node_name;
+        let node = cluster.nodes.iter().find(|node| node.name() == node_name);
+        let phase = self.status.phase.as_deref().unwrap_or("Pending");
+        // A pod whose own containers failed has no reason.
+        if let ("Failed", Some(reason)) = (phase, &self.status.reason) {
+            self.explain_failure(reason, node, settings, findings);
+            return;
+        }
+        let Some(node) = node else {
+            match phase {
+                "Succeeded" | "Failed" => findings.say("skipped", &format!("it is {phase}, and {node_name} has gone")),
+                _ => findings.problem(&format!("its node {node_name} does not exist"), LEAVE_TO_SCHEDULER),
+            }
+            return;
+        };
+
+        if let Some(resource) = self.counts.keys().find(|resource| !node.status.allocatable.contains_key(*resource)) {
+            let text = format!("it is on {node_name}, which has no {resource}, and kubelet ignores such a request");
+            findings.problem(&text, LEAVE_TO_SCHEDULER);
+        } else if self.status.start_time.is_none() {
+            let text = format!("it is bound to {node_name}, whose kubelet has not admitted it yet");
+            findings.problem(&text, "Wait a moment; if this lasts, see `kubectl describe node`");
+        } else {
+            findings.say("ok", &format!("it was given {} on {node_name}, and is {phase}", in_words(self.counts)));
+        }
+        self.describe_start_failures(findings);
+        self.describe_held_gpus(cluster, findings);
+    }
+
+    fn explain_failure(&self, reason: &str, node: Option<&Node>, settings: &Settings, findings: &mut Findings) {
+        let message = self.status.message.as_deref().unwrap_or_default();
+        if !REFUSALS.contains(&reason) && !reason.starts_with("OutOf") {
+            findings.problem(&format!("it was stopped ({reason}): {message}"), "Mend that cause, and create it again");
+            return;
+        }
+        let obstacle =
+            node.and_then(|node| fit::obstacle(self.spec, self.counts, node, &NodeOffer::of(node, settings)));
+        let remedy = match obstacle {
+            // Kubelet ignores a taint that only keeps the scheduler away.
+            None | Some(Obstacle::Taint(_)) => {
+                "Create it again. Kubelet judges a pod when it arrives and at each of its own restarts, and one refusal is final"
+                    .into()
+            }
+            Some(obstacle) => format!("{} cannot run it ({obstacle}). {LEAVE_TO_SCHEDULER}", self.spec.node_name),
+        };
+        findings.problem(&format!("kubelet refused it ({reason}): {message}"), &remedy);
+    }
+
+    fn describe_start_failures(&self, findings: &mut Findings) {
+        let lists = [&self.status.init_container_statuses, &self.status.container_statuses];
+        for container in lists.into_iter().flatten().flatten() {
+            if let Some(failure) = start_failure(container) {
+                let text = format!("its container {} cannot start {failure}", container.name);
+                findings.problem(&text, "Mend that cause, or delete the pod to free its GPUs");
+            }
+        }
+    }
+
+    fn describe_held_gpus(&self, cluster: &Cluster, findings: &mut Findings) {
+        let Some(report) = cluster.reports.get(&self.spec.node_name) else {
+            return;
+        };
+        for gpu in &report.gpus {
+            if !gpu.holders.iter().any(|holder| holder.pod == self.name && holder.namespace == cluster.namespace) {
+                continue;
+            }
+            match &gpu.reason {
+                Some(reason) => findings.problem(
+                    &format!("its GPU {} is {}: {reason}", gpu.index, gpu.state),
+                    gpu.remedy.as_deref().unwrap_or("Let the pod end"),
+                ),
+                None => findings.say("ok", &format!("it holds GPU {} ({})", gpu.index, gpu.uuid)),
+            }
+        }
+    }
+}
+
+/// As in `(StartError): no such file`.
+fn start_failure(container: &ContainerStatus) -> Option<String> {
+    let state = container.state.as_ref()?;
+    let (reason, message) = match (&state.waiting, &state.terminated) {
+        (Some(waiting), _) => (waiting.reason.as_deref()?, &waiting.message),
+        (None, Some(terminated)) => (terminated.reason.as_deref()?, &terminated.message),
+        (None, None) => return None,
+    };
+    START_FAILURES.contains(&reason).then(|| format!("({reason}): {}", message.as_deref().unwrap_or_default()))
+}

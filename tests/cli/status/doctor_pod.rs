@@ -1,0 +1,76 @@
+//! `gpuslot doctor POD`, for a pod that has a node.
+
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, Outcome, gpu, merged};
+
+/// Kubelet has admitted the pod, unless `status` says otherwise. The node `a` has a GPU, and `cpu` has none.
+fn doctor(node: &str, status: Value) -> Outcome {
+    let cluster = Cluster::new();
+    cluster.add_node("a", json!({}), &[gpu("0", "L4")]);
+    cluster.add_pool("a", "nvidia.com/gpu", 1);
+    cluster.add_node("cpu", json!({}), &[]);
+    let status = merged(json!({"phase": "Running", "startTime": "2026-01-01T00:00:00Z"}), status);
+    cluster.doctor_of_pod(1, json!({"spec": {"nodeName": node}, "status": status}))
+}
+
+fn container_in(state: Value) -> Value {
+    json!([{"name": "main", "image": "a", "imageID": "a", "ready": false, "restartCount": 0, "state": state}])
+}
+
+#[test]
+fn a_pod_that_runs_or_ended_by_itself_was_given_its_gpu() {
+    let exited = container_in(json!({"terminated": {"exitCode": 1, "reason": "Error"}}));
+    for status in [json!({}), json!({"phase": "Failed", "containerStatuses": exited})] {
+        let outcome = doctor("a", status);
+        assert!(outcome.code == 0 && outcome.out.contains("it was given 1 of nvidia.com/gpu on a"), "{outcome:?}");
+    }
+}
+
+#[test]
+fn a_pod_that_kubelet_failed_is_a_problem_though_it_has_had_containers() {
+    let killed = container_in(json!({"terminated": {"exitCode": 137}}));
+    for (reason, text) in [
+        ("UnexpectedAdmissionError", "kubelet refused it (UnexpectedAdmissionError): the cause"),
+        ("NodeAffinity", "kubelet refused it (NodeAffinity): the cause"),
+        ("OutOfnvidia.com/gpu", "kubelet refused it (OutOfnvidia.com/gpu): the cause"),
+        ("Evicted", "it was stopped (Evicted): the cause"),
+    ] {
+        let status = json!({"phase": "Failed", "reason": reason, "message": "the cause", "containerStatuses": killed});
+        doctor("a", status).finds(&[text]);
+    }
+}
+
+#[test]
+fn a_pod_on_a_node_without_the_resource_has_no_gpu() {
+    doctor("cpu", json!({})).finds(&["it is on cpu, which has no nvidia.com/gpu", "nodeName"]);
+    doctor("removed", json!({})).finds(&["its node removed does not exist"]);
+    assert_eq!(
+        doctor("removed", json!({"phase": "Succeeded"})).out,
+        "skipped  it is Succeeded, and removed has gone\n"
+    );
+}
+
+#[test]
+fn a_refused_pod_is_not_sent_again_to_a_node_that_can_never_run_it() {
+    let outcome = doctor("cpu", json!({"phase": "Failed", "reason": "NodeAffinity"}));
+    outcome.finds(&["cpu cannot run it (no nvidia.com/gpu)", "nodeName"]);
+}
+
+#[test]
+fn a_pod_that_kubelet_has_not_seen_was_given_nothing() {
+    doctor("a", json!({"phase": "Pending", "startTime": null})).finds(&["kubelet has not admitted it yet"]);
+}
+
+#[test]
+fn a_container_that_cannot_be_made_is_a_problem() {
+    for state in [
+        json!({"waiting": {"reason": "CreateContainerConfigError", "message": "the cause"}}),
+        json!({"terminated": {"exitCode": 128, "reason": "StartError", "message": "the cause"}}),
+    ] {
+        for list in ["containerStatuses", "initContainerStatuses"] {
+            doctor("a", json!({list: container_in(state.clone())}))
+                .finds(&["container main cannot start", "the cause"]);
+        }
+    }
+}
