@@ -11,6 +11,9 @@ use crate::api::settings::Settings;
 
 /// Words by which the API server's message shows that the handshake failed.
 const TRUST_WORDS: [&str; 3] = ["x509", "certificate", "PEM"];
+/// Words by which it shows that nothing came back, as behind a firewall.
+const SILENCE_WORDS: [&str; 3] = ["deadline exceeded", "i/o timeout", "Client.Timeout"];
+const IS_REACHED: &str = "the API server reaches and trusts the webhook";
 
 pub async fn examine(cluster: &Cluster, settings: &Settings, findings: &mut Findings) {
     let namespaces = [cluster.namespace.as_str(), "default"];
@@ -19,11 +22,8 @@ pub async fn examine(cluster: &Cluster, settings: &Settings, findings: &mut Find
         return;
     };
     let api = Api::namespaced(cluster.client.clone(), namespace);
-    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
-    match api.create(&dry_run, &probe()).await {
-        Ok(pod) if pod.annotations().contains_key(RESOLVED) => {
-            findings.say("ok", "the API server reaches and trusts the webhook");
-        }
+    match try_pod(&api, "none").await {
+        Ok(pod) if pod.annotations().contains_key(RESOLVED) => findings.say("ok", IS_REACHED),
         Ok(_) => findings.problem(
             &format!("pods in the namespace {namespace} do not go through the webhook"),
             "Restore its configuration with `helm upgrade`",
@@ -31,6 +31,7 @@ pub async fn examine(cluster: &Cluster, settings: &Settings, findings: &mut Find
         Err(kube::Error::Api(status)) if is_failed_call(&status.message) => {
             report_failed_call(&status.message, findings);
         }
+        Err(kube::Error::Api(_)) if denies_nonsense(&api).await => findings.say("ok", IS_REACHED),
         Err(error) => {
             let cause = anyhow::Error::from(error).root_cause().to_string();
             let text = format!("the webhook was not tried; give -n a namespace where you may create a pod: {cause}");
@@ -39,13 +40,26 @@ pub async fn examine(cluster: &Cluster, settings: &Settings, findings: &mut Find
     }
 }
 
-/// A pod that needs the webhook, and that no policy denies.
-fn probe() -> Pod {
-    let probe = json!({
-        "metadata": {"generateName": "gpuslot-doctor-", "annotations": {ACCELERATOR: "none"}},
-        "spec": {"containers": [{"name": "probe", "image": "none"}]},
+/// Creates a pod with this request, in a dry run. It meets the strictest level of Pod Security.
+async fn try_pod(api: &Api<Pod>, request: &str) -> kube::Result<Pod> {
+    let security = json!({
+        "runAsNonRoot": true,
+        "allowPrivilegeEscalation": false,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
     });
-    serde_json::from_value(probe).expect("a valid Pod")
+    let probe = json!({
+        "metadata": {"generateName": "gpuslot-doctor-", "annotations": {ACCELERATOR: request}},
+        "spec": {"containers": [{"name": "probe", "image": "none", "securityContext": security}]},
+    });
+    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+    api.create(&dry_run, &serde_json::from_value(probe).expect("a valid Pod")).await
+}
+
+/// Quotas and a site's own policies judge after the webhook. Where they refuse the probe, its denial still shows.
+async fn denies_nonsense(api: &Api<Pod>) -> bool {
+    let outcome = try_pod(api, "?").await;
+    matches!(outcome, Err(kube::Error::Api(status)) if status.message.contains("gpuslot.io\" denied the request"))
 }
 
 fn is_failed_call(message: &str) -> bool {
@@ -59,10 +73,13 @@ fn report_failed_call(message: &str, findings: &mut Findings) {
             "The webhook mends its caBundle while it runs, so read its log; with cert-manager, check that its CA \
              injector runs",
         );
-    } else {
-        findings.problem(
-            &format!("the API server cannot reach the webhook: {message}"),
-            "Check that the gpuslot-webhook pods are ready, and that the control plane may reach their port 8443",
-        );
+        return;
     }
+    let remedy = if SILENCE_WORDS.iter().any(|word| message.contains(word)) {
+        "Let the control plane reach the gpuslot-webhook pods on the chart's webhook.port; on a private GKE cluster, \
+         set that to 10250"
+    } else {
+        "Check that the gpuslot-webhook pods exist and are ready"
+    };
+    findings.problem(&format!("the API server cannot reach the webhook: {message}"), remedy);
 }
