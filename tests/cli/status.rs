@@ -1,5 +1,6 @@
 //! `gpuslot status`: its rows, counts and filters.
 
+mod doctor;
 mod doctor_pod;
 mod held;
 

@@ -1,5 +1,7 @@
 //! The findings of `gpuslot doctor` that no other test provokes.
 
+mod truth;
+
 use std::os::unix::net::UnixListener;
 
 use serde_json::{Value, json};

@@ -4,7 +4,9 @@ mod installation;
 mod nodes;
 mod placed_pod;
 mod pod;
+mod quotas;
 mod webhook;
+mod workloads;
 
 use std::collections::BTreeMap;
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Cluster, Findings};
+use super::{Cluster, Findings, quotas};
 use crate::admission::catalog::NodeOffer;
 use crate::admission::denial::gpu_resources_advice;
 use crate::admission::published;
@@ -65,7 +65,11 @@ pub fn examine(cluster: &Cluster, settings: &Settings, findings: &mut Findings) 
         findings.say("skipped", &format!("{}: {}", some_of(&in_unknown_phase), Doubt::UnknownPhase));
     } else if nodes_by_finding.is_empty() {
         let total = cluster.nodes.len();
-        findings.say("ok", &format!("{nodes_with_gpus} of {total} nodes advertise GPUs, and none has a problem"));
+        let (mark, verdict) = match nodes_with_gpus {
+            0 => ("skipped", "so none was checked"),
+            _ => ("ok", "and none has a problem"),
+        };
+        findings.say(mark, &format!("{nodes_with_gpus} of {total} nodes advertise GPUs, {verdict}"));
     }
 }
 
@@ -119,6 +123,6 @@ fn mixed_models(pool: &Pool) -> Option<Finding> {
     let models = names.join(" and ");
     Some(Finding::new(
         format!("{} mixes {models}, so a request for one of those types never goes there", pool.resource),
-        format!("For the {weakest} cards, {}", gpu_resources_advice(weakest)),
+        format!("For the {weakest} cards, {}. {}", gpu_resources_advice(weakest), quotas::ADVICE),
     ))
 }

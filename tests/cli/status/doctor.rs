@@ -1,0 +1,97 @@
+//! `gpuslot doctor`, on an installation that lacks a part.
+
+use serde_json::{Value, json};
+
+use crate::api_server::CONFIGURATION;
+use crate::cluster::{Cluster, gpu};
+
+/// `kinds` is `daemonsets` or `deployments`.
+fn add_workload(cluster: &Cluster, kinds: &str, name: &str, status: Value) {
+    let spec = json!({"selector": {}, "template": {}});
+    let workload = json!({"metadata": {"namespace": "gpuslot"}, "spec": spec, "status": status});
+    cluster.api.merge(&format!("/apis/apps/v1/{kinds}/{name}"), &workload);
+}
+
+#[test]
+fn a_policy_that_no_replica_has_recorded_is_not_called_loaded() {
+    let cluster = Cluster::new();
+    cluster.api.merge(CONFIGURATION, &json!({"metadata": {"annotations": null}}));
+    cluster.run("doctor").finds(&["no webhook replica has loaded the policy"]);
+}
+
+#[test]
+fn a_cluster_without_gpus_is_not_called_free_of_problems() {
+    let cluster = Cluster::new();
+    cluster.api.merge("/api/v1/nodes/cpu", &json!({}));
+    let doctor = cluster.run("doctor");
+    assert!(doctor.out.contains("skipped  0 of 1 nodes advertise GPUs, so none was checked"), "{doctor:?}");
+}
+
+#[test]
+fn pods_that_the_api_server_refuses_are_found_with_its_reason() {
+    let cluster = Cluster::new();
+    let schedule_plugins = |current: u32| {
+        let counts = json!({"desiredNumberScheduled": 2, "currentNumberScheduled": current});
+        add_workload(&cluster, "daemonsets", "gpuslot-plugin", counts);
+    };
+    schedule_plugins(1);
+    cluster.api.fail("/namespaces/gpuslot/pods", 403);
+    let failure = json!({"type": "ReplicaFailure", "status": "True", "message": "violates PodSecurity"});
+    add_workload(&cluster, "deployments", "gpuslot-webhook", json!({"conditions": [failure]}));
+    cluster.run("doctor").finds(&[
+        "the plugin's pods cannot be created: Forbidden",
+        "the webhook's pods cannot be created: violates PodSecurity",
+        "kubectl label namespace gpuslot",
+    ]);
+
+    schedule_plugins(2);
+    assert!(!cluster.run("doctor").out.contains("the plugin's pods"));
+}
+
+#[test]
+fn a_deleted_webhook_configuration_calls_for_an_upgrade_and_no_install() {
+    let without_configuration = || {
+        let cluster = Cluster::new();
+        cluster.api.fail(CONFIGURATION, 404);
+        cluster
+    };
+    without_configuration().run("doctor").finds(&["gpuslot is not installed", "`helm install`"]);
+
+    let with_webhook = without_configuration();
+    add_workload(&with_webhook, "deployments", "gpuslot-webhook", json!({}));
+    let seen_by_viewer = without_configuration();
+    seen_by_viewer.api.fail("/deployments", 403);
+    seen_by_viewer.add_node("a", json!({}), &[gpu("0", "L4")]);
+    for cluster in [with_webhook, seen_by_viewer] {
+        cluster.run("doctor").finds(&["its webhook configuration is missing", "`helm upgrade`"]);
+    }
+}
+
+#[test]
+fn a_quota_that_leaves_out_a_name_of_gpus_is_noted() {
+    let cluster = Cluster::new();
+    cluster.add_pool("a", "nvidia.com/gpu", 1);
+    cluster.add_pool("b", "gpuslot.io/l4", 1);
+    for (name, namespace, limited) in [
+        ("half", "open", "requests.nvidia.com/gpu"),
+        ("first", "closed", "requests.nvidia.com/gpu"),
+        ("second", "closed", "requests.gpuslot.io/l4"),
+        ("of-one-type", "typed", "requests.gpuslot.io/l4"),
+        ("of-cores", "plain", "requests.cpu"),
+    ] {
+        let quota = json!({"metadata": {"namespace": namespace}, "spec": {"hard": {limited: "0"}}});
+        cluster.api.merge(&format!("/api/v1/resourcequotas/{name}-quota"), &quota);
+    }
+    let doctor = cluster.run("doctor");
+    let expected = "note     open: a ResourceQuota limits nvidia.com/gpu, and none limits gpuslot.io/l4";
+    assert!(doctor.code == 0 && doctor.out.contains(expected), "{doctor:?}");
+}
+
+#[test]
+fn the_advice_to_name_a_model_says_what_quotas_then_need() {
+    let cluster = Cluster::new();
+    let cards = json!([{"model": "NVIDIA L4"}, {"model": "NVIDIA A10"}]);
+    let pools = json!([{"count": 2, "cards": cards}]).to_string();
+    cluster.api.merge("/api/v1/nodes/mixed", &json!({"metadata": {"annotations": {"gpuslot.io/pools": pools}}}));
+    cluster.run("doctor").finds(&["gpuResources", "ResourceQuota", "Kueue"]);
+}
