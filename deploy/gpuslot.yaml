@@ -6,6 +6,22 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: privileged
 ---
+# Source: gpuslot/templates/priority-quota.yaml
+# GKE creates a pod of these classes only in a namespace whose quota covers them. The figure is meant as no limit.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: gpuslot-critical-pods
+  namespace: gpuslot
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  hard: {pods: 1M}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-node-critical","system-cluster-critical"]}
+---
 # Source: gpuslot/templates/webhook-disruption-budget.yaml
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -357,8 +373,21 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuslot-
 subjects:
   - {kind: ServiceAccount, name: gpuslot-webhook, namespace: gpuslot}
 ---
+# Source: gpuslot/templates/plugin-rbac.yaml
+# OpenShift admits a privileged pod only with this. It has no effect elsewhere.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpuslot-plugin
+  namespace: gpuslot
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
+---
 # Source: gpuslot/templates/viewer-rbac.yaml
-# For `status --live`. Pods in this namespace answer GET with nothing but figures.
+# For `status --live`. gpuslot's pods answer GET with nothing but figures.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -381,8 +410,23 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuslot-policy], verbs: [list, watch]}
+  # OpenShift admits a user outside the namespace's range only with this. It has no effect elsewhere.
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [nonroot-v2], verbs: [use]}
   # With a name, `create` is of use only to server-side apply.
   - {apiGroups: [""], resources: [secrets], resourceNames: [gpuslot-webhook-tls], verbs: [list, watch, create, patch]}
+---
+# Source: gpuslot/templates/plugin-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpuslot-plugin
+  namespace: gpuslot
+  labels:
+    app.kubernetes.io/name: gpuslot
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpuslot-plugin}
+subjects:
+  - {kind: ServiceAccount, name: gpuslot-plugin, namespace: gpuslot}
 ---
 # Source: gpuslot/templates/webhook-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -429,7 +473,7 @@ spec:
       app.kubernetes.io/component: plugin
   updateStrategy:
     # No surge: when an old plugin exits, kubelet disconnects the new one.
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 25%}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   template:
     metadata:
       labels:
@@ -443,6 +487,23 @@ spec:
       terminationGracePeriodSeconds: 10
       nodeSelector:
         kubernetes.io/os: linux
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
+              - key: liqo.io/type
+                operator: NotIn
+                values:
+                - virtual-node
       tolerations: [{"operator":"Exists"}]
       containers:
         - name: plugin
@@ -537,11 +598,7 @@ spec:
             matchLabels:
               app.kubernetes.io/name: gpuslot
               app.kubernetes.io/component: webhook
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {"runAsGroup":65532,"runAsNonRoot":true,"runAsUser":65532,"seccompProfile":{"type":"RuntimeDefault"}}
       containers:
         - name: webhook
           image: "gpuslot:0.1.0"
