@@ -8,9 +8,6 @@ use kube::{Api, Client, ResourceExt};
 use super::Findings;
 use crate::cli::connection::list;
 
-/// What admission answers with: a webhook, a built-in rule and a policy.
-const REFUSAL_CODES: [u16; 3] = [400, 403, 422];
-
 pub struct Workloads {
     plugin: Option<DaemonSet>,
     webhook: Option<Deployment>,
@@ -59,8 +56,9 @@ async fn daemon_set_refusal(client: &Client, daemon_set: &DaemonSet) -> Option<S
     else {
         return None;
     };
+    // The status code tells nothing: that of a missing quota is 500.
     let user_may_try = !answer.message.contains("cannot create resource");
-    (user_may_try && REFUSAL_CODES.contains(&answer.code)).then_some(answer.message)
+    user_may_try.then_some(answer.message)
 }
 
 fn deployment_refusal(deployment: &Deployment) -> Option<&str> {

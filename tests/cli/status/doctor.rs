@@ -35,11 +35,11 @@ fn pods_that_the_api_server_refuses_are_found_with_its_reason() {
         add_workload(&cluster, "daemonsets", "gpuslot-plugin", counts);
     };
     schedule_plugins(1);
-    cluster.api.fail("/namespaces/gpuslot/pods", 403);
+    cluster.api.fail("/namespaces/gpuslot/pods", 500);
     let failure = json!({"type": "ReplicaFailure", "status": "True", "message": "violates PodSecurity"});
     add_workload(&cluster, "deployments", "gpuslot-webhook", json!({"conditions": [failure]}));
     cluster.run("doctor").finds(&[
-        "the plugin's pods cannot be created: Forbidden",
+        "the plugin's pods cannot be created: Internal Server Error",
         "the webhook's pods cannot be created: violates PodSecurity",
         "kubectl label namespace gpuslot",
     ]);
