@@ -15,7 +15,12 @@ fn plugin_pods() -> BTreeSet<String> {
 fn a_rollout_stops_at_the_first_plugin_that_is_not_ready_and_helm_fails() {
     let mut lab = Lab::alone(&[]);
     let before = plugin_pods();
-    lab.afterwards(|| upgrade(&json!({})));
+    // Helm 3 compares an upgrade with the last one that succeeded, and so would leave what a failed one added.
+    let revision = words("helm", "status gpuslot -n gpuslot -o json").json()["version"].take();
+    lab.afterwards(move || {
+        words("helm", &format!("rollback gpuslot {revision} -n gpuslot")).ok();
+        await_rollout();
+    });
     let unreadable = json!({"name": "SECRET", "valueFrom": {"secretKeyRef": {"name": "absent", "key": "absent"}}});
     let values = json!({"plugin": {"env": [unreadable], "maxUnavailable": null}});
     let labs_values = std::env::var("LAB_VALUES").unwrap();
