@@ -682,13 +682,13 @@ webhooks:
                   [container.?resources.?requests.orValue({}), container.?resources.?limits.orValue({})].exists(amounts,
                     amounts.exists(name,
                       (!name.contains('/') && !(name in ['cpu', 'memory', 'ephemeral-storage']) && !name.startsWith('hugepages-'))
-                      || (!(name in ["nvidia.com/gpu","amd.com/gpu","intel.com/gpu","gpu.intel.com/gpu","mthreads.com/gpu","metax-tech.com/gpu","iluvatar.ai/gpu"])
+                      || (amounts[name] != '0' && !(name in ["nvidia.com/gpu","amd.com/gpu","intel.com/gpu","gpu.intel.com/gpu","mthreads.com/gpu","metax-tech.com/gpu","iluvatar.ai/gpu"])
                         && (name.lowerAscii().endsWith('/gpu')
                           || name.lowerAscii() == 'nvidia.com/gpus'
                           || name in []
                           || name.matches('^nvidia[.]com/((tesla-)?(a2|[lpt]4|([abhklmpv]|g[bh]|rtx-?a?)[1-9][0-9]{1,3}[gs]?)(-[0-9]+gb)?|[0-9]g[.][0-9]+gb)$')))
                       || ((name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')
-                        && (amounts[name] == '0' || amounts[name] != container.resources.?limits[?name].orValue('')))
+                        && (amounts[name] != container.resources.?limits[?name].orValue('')))
                     )
                   )
                 )
@@ -733,13 +733,13 @@ webhooks:
                   [container.?resources.?requests.orValue({}), container.?resources.?limits.orValue({})].exists(amounts,
                     amounts.exists(name,
                       (!name.contains('/') && !(name in ['cpu', 'memory', 'ephemeral-storage']) && !name.startsWith('hugepages-'))
-                      || (!(name in ["nvidia.com/gpu","amd.com/gpu","intel.com/gpu","gpu.intel.com/gpu","mthreads.com/gpu","metax-tech.com/gpu","iluvatar.ai/gpu"])
+                      || (amounts[name] != '0' && !(name in ["nvidia.com/gpu","amd.com/gpu","intel.com/gpu","gpu.intel.com/gpu","mthreads.com/gpu","metax-tech.com/gpu","iluvatar.ai/gpu"])
                         && (name.lowerAscii().endsWith('/gpu')
                           || name.lowerAscii() == 'nvidia.com/gpus'
                           || name in []
                           || name.matches('^nvidia[.]com/((tesla-)?(a2|[lpt]4|([abhklmpv]|g[bh]|rtx-?a?)[1-9][0-9]{1,3}[gs]?)(-[0-9]+gb)?|[0-9]g[.][0-9]+gb)$')))
                       || ((name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')
-                        && (amounts[name] == '0' || amounts[name] != container.resources.?limits[?name].orValue('')))
+                        && (amounts[name] != container.resources.?limits[?name].orValue('')))
                     )
                   )
                 )

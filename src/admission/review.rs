@@ -73,7 +73,7 @@ fn plan_pod(pod: &PodTemplate, context: &Context, site: &Site) -> Result<Plan, D
 /// the Job would wait for ever.
 fn plan_pod_of_admitted_template(pod: &PodTemplate, context: &Context, site: &Site) -> Plan {
     if pod.annotation(RESOLVED).is_some() {
-        return Plan::default();
+        return intent(pod, context, site).map(|intent| plan::for_pod_of_template(&intent)).unwrap_or_default();
     }
     let planned = intent(pod, context, site).and_then(|mut intent| {
         intent.rules.default_type = None;

@@ -17,6 +17,9 @@ pub enum Warning {
     MisplacedRequest(String),
     #[display("no node offers {}, and it names no GPU type here, so the pod may wait for ever", quoted(_0))]
     UnknownResource(String),
+    /// With the name of the resource.
+    #[display("{_0} is set to 0 beside another GPU resource, since it looks like the default of a LimitRange")]
+    TakenForDefault(String),
     #[display("no node that is up can give \"{_0}\", so the pod waits for one to come")]
     WaitsForNode(Request),
     #[display("the site's default type is skipped: {_0}")]

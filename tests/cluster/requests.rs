@@ -1,5 +1,7 @@
 //! What engines send, the site's policy and the guard, through the real API server.
 
+mod limit_ranges;
+
 use serde_json::{Value, json};
 
 use crate::devices::slice_spare;
@@ -24,6 +26,10 @@ fn outcome(object: &Value) -> String {
         run("kubectl", &["get", "nodes", "-o", "name", "-l", &selector], "").ok()
     });
     asks.chain(nodes).collect::<Vec<_>>().join(" ").replace('"', "")
+}
+
+fn set_policy(text: &str) {
+    patch_behind_helm("configmap gpuslot-policy", &json!({"data": {"policy.yaml": text}}));
 }
 
 fn assert_nextflows_requests_work(lab: &Lab) {
@@ -71,7 +77,8 @@ fn assert_captured_requests_work(lab: &Lab) {
         let (group, kind) = if case.starts_with("snakemake") { ("apis/batch", "jobs") } else { ("api", "pods") };
         let path = format!("/{group}/v1/namespaces/{}/{kind}?dryRun=All", lab.namespace);
         let stored = run("kubectl", &["create", "--raw", &path, "-f", "-"], &sent.to_string()).json();
-        assert_eq!(outcome(&stored), if count > 0 { format!("{GPU}={count}") } else { String::new() }, "{case}");
+        let names_gpus = count > 0 || case == "snakemake-gpu0";
+        assert_eq!(outcome(&stored), if names_gpus { format!("{GPU}={count}") } else { String::new() }, "{case}");
         let last = spec(&stored)["containers"].as_array().unwrap().last().unwrap();
         let should_be_guarded = kind == "pods" && (count == 0 || case.starts_with("airflow"));
         assert_eq!(last["env"].to_string().contains("void"), should_be_guarded, "{case}");
@@ -98,7 +105,7 @@ fn engines_requests_work_with_our_plugin_and_with_only_nvidias_labels() {
 }
 
 #[test]
-fn while_the_webhook_is_down_only_the_names_that_need_it_are_refused() {
+fn while_the_webhook_is_down_only_the_pods_that_need_it_are_refused() {
     let names: Value = serde_saphyr::from_str(include_str!("../fixtures/resource-names.yaml")).unwrap();
     let mut lab = Lab::alone(&[]);
     lab.afterwards(|| until_eq(webhook_answers, true));
@@ -120,6 +127,11 @@ fn while_the_webhook_is_down_only_the_names_that_need_it_are_refused() {
         }
     }
     assert!(misjudged.is_empty(), "{misjudged:?}");
+
+    // A LimitRange may put a zero in every pod of its namespace.
+    for name in [GPU, "h100.com/gpu"] {
+        lab.dry_run(&limited("task", name, 0, "h100")).ok();
+    }
 }
 
 #[test]
@@ -144,9 +156,7 @@ fn a_job_is_translated_once_and_can_be_applied_again() {
 #[test]
 fn the_policy_reloads_and_a_bad_one_leaves_the_last_in_force() {
     let mut lab = Lab::using(&[]);
-    let set_policy =
-        |text: &str| patch_behind_helm("configmap gpuslot-policy", &json!({"data": {"policy.yaml": text}}));
-    lab.afterwards(move || set_policy("{}\n"));
+    lab.afterwards(|| set_policy("{}\n"));
     let rule = json!({"match": {"namespace": lab.namespace}, "defaultType": "l40s", "maxCount": 2});
     set_policy(&json!({"rules": [rule]}).to_string());
     let assert_in_force = || {

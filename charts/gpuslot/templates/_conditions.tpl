@@ -45,7 +45,7 @@ pod.?metadata.?annotations.orValue({}).exists(key,
     [container.?resources.?requests.orValue({}), container.?resources.?limits.orValue({})].exists(amounts,
       amounts.exists(name,
         ({{ include "gpuslot.isBareName" . }})
-        || ({{ include "gpuslot.isTypeAsName" . | indent 10 | trim }})
+        || (amounts[name] != '0' && {{ include "gpuslot.isTypeAsName" . | indent 10 | trim }})
         || (({{ include "gpuslot.isServedName" . }})
           && ({{ include "gpuslot.hasAmountToRepair" . }}))
       )
@@ -82,9 +82,9 @@ tests/fixtures/resource-names.yaml holds this and the webhook to one list of nam
 name in {{ include "gpuslot.servedNames" . }} || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared'
 {{- end }}
 
-{{/* Of `name`, `amounts` and `container`: a count of zero, or a request that is not the limit. */}}
+{{/* Of `name`, `amounts` and `container`: a request that is not the limit. */}}
 {{- define "gpuslot.hasAmountToRepair" -}}
-amounts[name] == '0' || amounts[name] != container.resources.?limits[?name].orValue('')
+amounts[name] != container.resources.?limits[?name].orValue('')
 {{- end }}
 
 {{/* The resource names that the values give to GPUs, as a JSON list. */}}

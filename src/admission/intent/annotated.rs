@@ -37,6 +37,9 @@ pub fn requests(
         targets.retain(|position| *position == main);
     } else if !annotated.request.is_none() {
         targets.retain(|position| resources[position].asks());
+        if targets.len() > 1 {
+            targets.retain(|position| resources[position].user_asks());
+        }
         if targets.len() != 1 {
             return Err(Denial::AmbiguousContainer { containers: container_names(pod) });
         }

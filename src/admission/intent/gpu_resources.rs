@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::limit_range::Defaults;
 use crate::admission::denial::Denial;
 use crate::admission::engines::Engine;
 use crate::admission::request::CountError;
@@ -20,6 +21,8 @@ pub struct GpuResources {
     pub foreign: Option<String>,
     /// One that looks like a type, and is none that the cluster has.
     pub unknown: Option<String>,
+    /// One that is taken for a LimitRange's default, though the pod's record does not list it.
+    pub presumed_default: Option<String>,
 }
 
 /// One GPU entry of a container's resources.
@@ -32,6 +35,10 @@ pub struct Entry {
     pub count: Result<u32, CountError>,
     /// The API server and the scheduler take it as it is.
     pub is_valid: bool,
+    /// It asks for nothing, in a way that the API server takes.
+    pub is_valid_zero: bool,
+    /// A LimitRange filled it in, so it gives way to what the user wrote.
+    pub is_default: bool,
 }
 
 #[derive(Debug)]
@@ -64,21 +71,42 @@ impl GpuResources {
         resources
     }
 
+    /// Marks the entries that a LimitRange filled in.
+    pub fn note_defaults(&mut self, container: &str, defaults: &Defaults, site: &Site) {
+        for entry in &mut self.entries {
+            entry.is_default = defaults.lists(container, &entry.name);
+        }
+        // Another LimitRange may have overwritten the record. Denying would stop every typed pod of the namespace.
+        if self.entries.iter().filter(|entry| entry.asks() && !entry.is_default).count() < 2 {
+            return;
+        }
+        let is_suspect = |entry: &&mut Entry| entry.is_valid && site.settings.resource == *entry.name;
+        if let Some(entry) = self.entries.iter_mut().find(is_suspect) {
+            entry.is_default = true;
+            self.presumed_default = Some(entry.name.clone());
+        }
+    }
+
     /// Whether some entry of ours asks for more than nothing.
     pub fn asks(&self) -> bool {
         self.entries.iter().any(Entry::asks)
     }
 
-    /// The entry that asks for something. Two are denied.
+    /// The same, leaving out a LimitRange's defaults.
+    pub fn user_asks(&self) -> bool {
+        self.entries.iter().any(|entry| entry.asks() && !entry.is_default)
+    }
+
+    /// The entry that asks for something: the user's, or else a default. Two of the user's are denied.
     pub fn asking_entry(&self, container: &str) -> Result<Option<&Entry>, Denial> {
-        let mut asking = self.entries.iter().filter(|entry| entry.asks());
+        let mut asking = self.entries.iter().filter(|entry| entry.asks() && !entry.is_default);
         match (asking.next(), asking.next()) {
             (Some(first), Some(second)) => Err(Denial::TwoResources {
                 container: container.into(),
                 first: first.name.clone(),
                 second: second.name.clone(),
             }),
-            (only, _) => Ok(only),
+            (only, _) => Ok(only.or_else(|| self.entries.iter().find(|entry| entry.asks()))),
         }
     }
 }
@@ -91,13 +119,19 @@ fn is_surely_ours(name: &str, engine: Option<Engine>) -> bool {
 impl Entry {
     fn new(amount: Amount, meaning: Meaning) -> Self {
         let count = count_of(amount);
-        let is_valid =
-            matches!(meaning, Meaning::Resource(_)) && matches!(count, Ok(1..)) && count == count_in(amount.limit);
-        Self { name: amount.resource.into(), meaning, count, is_valid }
+        let is_limit = count == count_in(amount.limit);
+        let is_valid = matches!(meaning, Meaning::Resource(_)) && matches!(count, Ok(1..)) && is_limit;
+        let is_valid_zero = count == Ok(0) && is_limit && amount.resource.parse::<ResourceName>().is_ok();
+        Self { name: amount.resource.into(), meaning, count, is_valid, is_valid_zero, is_default: false }
     }
 
-    fn asks(&self) -> bool {
+    pub fn asks(&self) -> bool {
         self.count != Ok(0)
+    }
+
+    /// Whether it must be written as zero where it gives nothing. A LimitRange would fill in a name that is removed.
+    pub fn must_stay(&self) -> bool {
+        self.is_default || (!self.asks() && matches!(self.meaning, Meaning::Resource(_)))
     }
 
     /// Whether it gives exactly this already, and so can stay as it is written.

@@ -6,6 +6,7 @@
 mod annotated;
 mod ask;
 mod gpu_resources;
+mod limit_range;
 
 use super::annotations::is_misspelt;
 use super::denial::Denial;
@@ -17,11 +18,12 @@ use super::warning::{Warning, Warnings};
 use crate::api::keys::{ACCELERATOR, FOR_CONTAINER};
 pub use ask::Ask;
 use gpu_resources::{GpuResources, ResourcesByContainer};
+use limit_range::Defaults;
 
 pub struct Intent<'a> {
     pub pod: &'a PodTemplate,
     pub engine: Option<Engine>,
-    /// Those that have a request or a GPU resource of ours, in the pod's order.
+    /// Those that have a request, or a GPU resource of ours that is no valid zero. They are in the pod's order.
     pub containers: Vec<ContainerIntent>,
     /// Empty unless some container asks for a GPU.
     pub rules: MatchedRules<'a>,
@@ -42,15 +44,14 @@ pub enum Wants {
     Gpus(Box<Ask>),
     /// The annotation with this key asks for no GPU.
     Declined(String),
-    /// Its resources name GPUs, but only with a count of zero.
+    /// Its resources name GPUs, but only with a count of zero, and that needs repair.
     Zero,
 }
 
 /// Denies what makes no sense on any cluster: a request that cannot be read, is for no container, or is twofold.
 pub fn intent<'a>(pod: &'a PodTemplate, context: &Context, site: &Site<'a>) -> Result<Intent<'a>, Denial> {
     let engine = Engine::of(pod);
-    let resources: ResourcesByContainer =
-        pod.positions().map(|position| (position, GpuResources::of(pod.container(position), engine, site))).collect();
+    let resources = gpu_resources(pod, engine, site);
     let mut requests = annotated::requests(pod, engine, &resources)?;
     let mut intent = Intent {
         pod,
@@ -65,7 +66,7 @@ pub fn intent<'a>(pod: &'a PodTemplate, context: &Context, site: &Site<'a>) -> R
     for (position, resources) in resources {
         let wants = match requests.remove(&position) {
             Some(annotated) if annotated.request.is_none() => Wants::Declined(annotated.key),
-            None if resources.entries.is_empty() => continue,
+            None if resources.entries.iter().all(|entry| entry.is_valid_zero) => continue,
             None if !resources.asks() => Wants::Zero,
             annotated => Wants::Gpus(Box::new(Ask::new(pod, position, &resources, annotated)?)),
         };
@@ -75,6 +76,20 @@ pub fn intent<'a>(pod: &'a PodTemplate, context: &Context, site: &Site<'a>) -> R
         intent.rules = site.policy.matched_rules(context.namespace, |key| pod.label(key).or(pod.owner_label(key)));
     }
     Ok(intent)
+}
+
+fn gpu_resources(pod: &PodTemplate, engine: Option<Engine>, site: &Site) -> ResourcesByContainer {
+    let defaults = Defaults::of(pod);
+    let mut by_container = ResourcesByContainer::new();
+    for position in pod.positions() {
+        let container = pod.container(position);
+        let mut resources = GpuResources::of(container, engine, site);
+        if let Some(defaults) = &defaults {
+            resources.note_defaults(&container.name, defaults, site);
+        }
+        by_container.insert(position, resources);
+    }
+    by_container
 }
 
 /// What looks meant for us, and does nothing.
@@ -89,6 +104,9 @@ fn oddities(pod: &PodTemplate, resources: &ResourcesByContainer) -> Warnings {
         if let Some(name) = &container.unknown {
             warnings.add(Warning::UnknownResource(name.clone()));
         }
+        if let Some(name) = &container.presumed_default {
+            warnings.add(Warning::TakenForDefault(name.clone()));
+        }
     }
     warnings
 }
@@ -100,6 +118,16 @@ impl Intent<'_> {
             Wants::Gpus(ask) => Some(ask.as_ref()),
             Wants::Declined(_) | Wants::Zero => None,
         })
+    }
+
+    /// The container that `gpuslot.io/accelerator` went to, if a LimitRange's defaults may hide that from a later pass.
+    pub fn container_to_name(&self) -> Option<&str> {
+        let mut entries = self.containers.iter().flat_map(|container| &container.resources.entries);
+        if self.main_container.is_some() || !entries.any(|entry| entry.is_default && entry.asks()) {
+            return None;
+        }
+        let ask = self.asks().find(|ask| ask.annotation.as_deref() == Some(ACCELERATOR))?;
+        Some(&ask.container)
     }
 
     /// The key under which a later pass would find this container's request.

@@ -13,7 +13,7 @@ use super::template::{PodTemplate, Position};
 pub use changes::{CommandField, ContainerPlan, EnvChange, Plan};
 pub use decisions::Decision;
 pub use reapply::for_update;
-pub use requests::{for_requests, for_template};
+pub use requests::{for_pod_of_template, for_requests, for_template};
 
 /// Adds what keeps each container of a new pod to its own GPUs: the guard, and `gpuslot-run` where it is privileged.
 /// A template gets none of this, since its pods will.

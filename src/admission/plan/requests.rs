@@ -12,7 +12,7 @@ use crate::admission::placement::Placement;
 use crate::admission::site::Site;
 use crate::admission::source::Source;
 use crate::admission::template::PodTemplate;
-use crate::api::keys::{PLACEMENT, RESOLVED};
+use crate::api::keys::{CONTAINER, PLACEMENT, RESOLVED};
 use crate::gpu::DEFAULT_RESOURCE;
 use crate::k8s::taints::toleration_of;
 
@@ -34,6 +34,22 @@ pub fn for_template(intent: Intent, site: &Site) -> Result<Plan, Denial> {
         plan.annotate(template, PLACEMENT, &json!(placement).to_string());
     }
     Ok(plan)
+}
+
+/// For a pod whose template was translated. A LimitRange fills in only pods, and must not add to what was decided.
+pub fn for_pod_of_template(intent: &Intent) -> Plan {
+    let mut plan = Plan::default();
+    for container in &intent.containers {
+        let is_declined = matches!(container.wants, Wants::Declined(_));
+        let mut resources = intent.pod.container(container.position).resources.clone().unwrap_or_default();
+        for entry in container.resources.entries.iter().filter(|entry| entry.asks()) {
+            if is_declined || (entry.is_default && container.resources.user_asks()) {
+                resources.set(&entry.name, 0);
+            }
+        }
+        plan.set_resources(intent.pod, container.position, resources);
+    }
+    plan
 }
 
 struct Translation {
@@ -115,13 +131,15 @@ fn plan_containers(plan: &mut Plan, intent: &Intent, grants: &[Grant]) {
     }
 }
 
-/// Of its GPU entries the container keeps only one that is right already.
+/// Of its GPU entries the container keeps one that is right already, and those that are to say zero.
 fn plan_resources(plan: &mut Plan, pod: &PodTemplate, container: &ContainerIntent, gpus: &Gpus) {
     let mut resources = pod.container(container.position).resources.clone().unwrap_or_default();
     let mut has_grant = false;
     for entry in &container.resources.entries {
         match gpus {
             Gpus::Granted { ask, resource } if entry.gives(resource, ask.count()) => has_grant = true,
+            _ if entry.is_valid_zero => {}
+            _ if entry.must_stay() => resources.set(&entry.name, 0),
             _ => resources.remove(&entry.name),
         }
     }
@@ -135,6 +153,9 @@ fn plan_resources(plan: &mut Plan, pod: &PodTemplate, container: &ContainerInten
 
 /// What only the old resource name or the policy knew must be there for a later pass.
 fn remember_requests(plan: &mut Plan, intent: &Intent, grants: &[Grant]) {
+    if let Some(name) = intent.container_to_name() {
+        plan.annotate(intent.pod, CONTAINER, name);
+    }
     for Grant { ask, .. } in grants {
         if !ask.needs_repair && !matches!(ask.type_source, Source::Policy(_)) {
             continue;

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod guard;
+mod limit_ranges;
 mod names;
 mod objects;
 mod pools;
