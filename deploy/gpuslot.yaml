@@ -695,7 +695,8 @@ webhooks:
               )
             )
           )
-  # All others need only the policy or the guard, and do without while the webhook is down.
+  # The policy and the guard, which objects do without while the webhook is down. It has no condition, because only an
+  # entry that was called once is called again, and a later webhook may make any object one that needs translating.
   - name: policy.gpuslot.io
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -712,40 +713,6 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
       - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE], resources: [jobs]}
-    matchConditions:
-      - name: needs-no-translating
-        expression: |-
-          !(request.operation == 'UPDATE' ? (
-            request.kind.kind == 'Job'
-            && 'gpuslot.io/resolved' in oldObject.spec.template.?metadata.?annotations.orValue({})
-            && object.spec.template != oldObject.spec.template
-          ) : (
-            !(
-              request.userInfo.username in ['system:serviceaccount:kube-system:job-controller', 'system:kube-controller-manager']
-              && object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'Job')
-            )
-            && [object, object.spec.?template.orValue({})].exists(pod,
-              pod.?metadata.?annotations.orValue({}).exists(key,
-                key == 'gpuslot.io/accelerator' || key.startsWith('accelerator.gpuslot.io/')
-              )
-              || [pod.?spec.?containers.orValue([]), pod.?spec.?initContainers.orValue([])].exists(containers,
-                containers.exists(container,
-                  [container.?resources.?requests.orValue({}), container.?resources.?limits.orValue({})].exists(amounts,
-                    amounts.exists(name,
-                      (!name.contains('/') && !(name in ['cpu', 'memory', 'ephemeral-storage']) && !name.startsWith('hugepages-'))
-                      || (amounts[name] != '0' && !(name in ["nvidia.com/gpu","amd.com/gpu","intel.com/gpu","gpu.intel.com/gpu","mthreads.com/gpu","metax-tech.com/gpu","iluvatar.ai/gpu"])
-                        && (name.lowerAscii().endsWith('/gpu')
-                          || name.lowerAscii() == 'nvidia.com/gpus'
-                          || name in []
-                          || name.matches('^nvidia[.]com/((tesla-)?(a2|[lpt]4|([abhklmpv]|g[bh]|rtx-?a?)[1-9][0-9]{1,3}[gs]?)(-[0-9]+gb)?|[0-9]g[.][0-9]+gb)$')))
-                      || ((name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')
-                        && (amounts[name] != container.resources.?limits[?name].orValue('')))
-                    )
-                  )
-                )
-              )
-            )
-          ))
   # Namespaces whose guard mode is enforce. By default there are none.
   - name: enforce.gpuslot.io
     admissionReviewVersions: [v1]

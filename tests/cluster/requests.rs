@@ -1,5 +1,6 @@
 //! What engines send, the site's policy and the guard, through the real API server.
 
+mod later_webhooks;
 mod limit_ranges;
 
 use serde_json::{Value, json};

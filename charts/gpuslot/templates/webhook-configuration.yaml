@@ -50,7 +50,8 @@ webhooks:
     matchConditions:
       - name: needs-translating
         expression: |- {{- include "gpuslot.needsTranslating" . | nindent 10 }}
-  # All others need only the policy or the guard, and do without while the webhook is down.
+  # The policy and the guard, which objects do without while the webhook is down. It has no condition, because only an
+  # entry that was called once is called again, and a later webhook may make any object one that needs translating.
   - name: policy.gpuslot.io
     {{- include "gpuslot.entry" (list . "/mutate") | nindent 4 }}
     failurePolicy: Ignore
@@ -61,9 +62,6 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
       - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE], resources: [jobs]}
-    matchConditions:
-      - name: needs-no-translating
-        expression: |- {{- printf "!(%s)" (include "gpuslot.needsTranslating" .) | nindent 10 }}
   # Namespaces whose guard mode is enforce. By default there are none.
   - name: enforce.gpuslot.io
     {{- include "gpuslot.entry" (list . "/enforce") | nindent 4 }}
