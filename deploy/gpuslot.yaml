@@ -731,6 +731,12 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
+    matchConditions:
+      # The guard leaves these alone, and the pod network that the webhook needs is often one of them.
+      - name: not-a-daemon-sets-pod
+        expression: |-
+          !(request.userInfo.username in ['system:serviceaccount:kube-system:daemon-set-controller', 'system:kube-controller-manager']
+          && object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'DaemonSet'))
 ---
 # Source: gpuslot/templates/plugin-admission-policy.yaml
 apiVersion: admissionregistration.k8s.io/v1

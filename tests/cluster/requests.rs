@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::devices::slice_spare;
 use crate::lab::*;
 use crate::objects::*;
-use crate::wait::{until, until_eq};
+use crate::wait::{until, until_contains, until_eq};
 
 fn spec(object: &Value) -> &Value {
     object.pointer("/spec/template/spec").unwrap_or(&object["spec"])
@@ -133,6 +133,30 @@ fn while_the_webhook_is_down_only_the_pods_that_need_it_are_refused() {
     for name in [GPU, "h100.com/gpu"] {
         lab.dry_run(&limited("task", name, 0, "h100")).ok();
     }
+    assert_only_daemon_sets_get_pods_under_enforce(&lab);
+}
+
+/// The pod network is a DaemonSet, and the webhook cannot come back without it.
+fn assert_only_daemon_sets_get_pods_under_enforce(lab: &Lab) {
+    let refusal = "failed calling webhook \"enforce.gpuslot.io\"";
+    kubectl(&format!("label namespace {} gpuslot.io/guard=enforce", lab.namespace)).ok();
+    until_contains(|| lab.dry_run(&pod("plain")).err, refusal);
+
+    let labels = json!({"app": "network"});
+    let template = json!({"metadata": {"labels": labels}, "spec": {
+        "nodeSelector": {"kubernetes.io/hostname": "cpu"},
+        "containers": [container("main")],
+    }});
+    let daemon_set = lab.create(&json!({
+        "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "network"},
+        "spec": {"selector": {"matchLabels": labels}, "template": template},
+    }));
+    until_contains(|| lab.kubectl("get pods -o name").ok(), "pod/network-");
+
+    let owner =
+        json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "network", "uid": daemon_set["metadata"]["uid"]});
+    lab.dry_run(&pod("forged").with("/metadata/ownerReferences", json!([owner]))).fails_with(refusal);
+    lab.kubectl("delete daemonset network").ok();
 }
 
 #[test]

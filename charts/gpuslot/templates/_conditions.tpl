@@ -25,10 +25,19 @@ request.kind.kind == 'Job'
 && object.spec.template != oldObject.spec.template
 {{- end }}
 
-{{/* Such a pod was translated in its Job's template. Anyone can write an owner reference, so the sender counts too. */}}
+{{/* Such a pod was translated in its Job's template. */}}
 {{- define "gpuslot.isJobsPod" -}}
-request.userInfo.username in ['system:serviceaccount:kube-system:job-controller', 'system:kube-controller-manager']
-&& object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'Job')
+{{ include "gpuslot.isMadeBy" (dict "kind" "Job" "account" "job-controller") }}
+{{- end }}
+
+{{- define "gpuslot.isDaemonSetsPod" -}}
+{{ include "gpuslot.isMadeBy" (dict "kind" "DaemonSet" "account" "daemon-set-controller") }}
+{{- end }}
+
+{{/* Whether the controller of .kind, which has .account, made the pod. Anyone can write an owner reference, so the sender counts too. */}}
+{{- define "gpuslot.isMadeBy" -}}
+request.userInfo.username in ['system:serviceaccount:kube-system:{{ .account }}', 'system:kube-controller-manager']
+&& object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == '{{ .kind }}')
 {{- end }}
 
 {{/* Of `pod`, which is a Pod, a Job or a Job's template. */}}

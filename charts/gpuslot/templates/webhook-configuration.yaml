@@ -74,3 +74,7 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
+    matchConditions:
+      # The guard leaves these alone, and the pod network that the webhook needs is often one of them.
+      - name: not-a-daemon-sets-pod
+        expression: |- {{- printf "!(%s)" (include "gpuslot.isDaemonSetsPod" .) | nindent 10 }}
