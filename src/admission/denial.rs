@@ -1,6 +1,6 @@
 //! Why an object can never run. Each message says what would.
 
-use super::placement::MAX_TERMS;
+use super::placement::{MAX_AFFINITY_GROWTH, MAX_TERMS};
 use super::request::{CountError, Request, RequestError};
 use crate::api::keys::{ACCELERATOR, CONTAINER};
 use crate::gpu::{Card, ResourceName};
@@ -40,6 +40,16 @@ pub enum Denial {
     NotTogether(Vec<ContainerRequest>),
     #[error("these requests need more than {MAX_TERMS} node affinity terms; name fewer alternatives")]
     TooManyTerms,
+    #[error(
+        "each of the pod's {own} node affinity terms must be repeated for each of the {ours} that select its GPUs, which \
+         would add more than {} MiB; merge the pod's terms, or name fewer alternatives",
+        MAX_AFFINITY_GROWTH >> 20
+    )]
+    AffinityTooLarge { own: usize, ours: usize },
+    #[error(
+        "it has more than {limit} {what}, which is the most that gpuslot reads; split it, or move data to a ConfigMap"
+    )]
+    TooLarge { what: &'static str, limit: usize },
 }
 
 /// Why no node that is up can meet one container's request.

@@ -20,6 +20,7 @@ mod engines;
 pub mod fit;
 mod intent;
 pub mod kinds;
+pub mod limits;
 mod placement;
 pub mod plan;
 pub mod policy;

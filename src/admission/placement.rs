@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Toleration;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::template::PodSpec;
 use crate::k8s::Labels;
 use crate::k8s::affinity::Term;
 
 pub const MAX_TERMS: usize = 64;
+/// In bytes of JSON. Kubernetes stores no object that is much larger.
+pub const MAX_AFFINITY_GROWTH: usize = 1 << 20;
 
 /// Its JSON is stored on Jobs, in `gpuslot.io/placement`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,9 +68,10 @@ impl Placement {
                 lacking.node_selector.insert(key.clone(), value.clone());
             }
         }
+        let mut present: BTreeSet<_> = spec.tolerations.iter().map(fields_of).collect();
         for toleration in &self.tolerations {
-            if !spec.tolerations.contains(toleration) {
-                lacking.tolerate(toleration);
+            if present.insert(fields_of(toleration)) {
+                lacking.tolerations.push(toleration.clone());
             }
         }
         if spec.runtime_class_name.is_none() {
@@ -79,6 +82,24 @@ impl Placement {
             lacking.terms.clone_from(&self.terms);
         }
         lacking
+    }
+
+    /// Whether it would add more than `MAX_AFFINITY_GROWTH`. Each of the pod's own terms is repeated for each of ours.
+    pub fn is_too_large_for(&self, spec: &PodSpec) -> bool {
+        if self.terms.is_empty() {
+            return false;
+        }
+        let mut growth = 0;
+        for own_term in spec.required_terms() {
+            let narrowings = self.narrowings(own_term);
+            let copies = narrowings.len().saturating_sub(1);
+            growth += copies * own_term.to_string().len();
+            growth += narrowings.iter().map(|narrowing| json!(narrowing).to_string().len()).sum::<usize>();
+            if growth > MAX_AFFINITY_GROWTH {
+                return true;
+            }
+        }
+        false
     }
 
     /// What one of the pod's own terms lacks of each of ours. It is to become that many terms, each with one of
@@ -92,4 +113,10 @@ impl Placement {
         }
         self.terms.iter().map(|ours| ours.without(&present)).collect()
     }
+}
+
+/// k8s-openapi gives its types no order.
+fn fields_of(toleration: &Toleration) -> impl Ord + '_ {
+    let Toleration { key, operator, value, effect, toleration_seconds } = toleration;
+    (key, operator, value, effect, toleration_seconds)
 }

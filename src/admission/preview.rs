@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::denial::Denial;
 use super::kinds::{Action, Kind, POD};
+use super::limits;
 use super::plan::{Decision, Plan};
 use super::review::{Operation, admit};
 use super::site::{CONTROLLER_MANAGER, Context, Site};
@@ -66,7 +67,9 @@ fn preview_patched(
     context: &Context,
     site: &Site,
 ) -> Result<Preview, PreviewError> {
-    let workload = Workload::read(kind, &raw(object))?;
+    let json = raw(object);
+    limits::check_size(&json)?;
+    let workload = Workload::read(kind, &json)?;
     if workload.templates.iter().any(|template| template.spec.containers.is_empty()) {
         return Err(PreviewError::NoContainers);
     }

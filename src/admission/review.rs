@@ -6,6 +6,7 @@ use super::denial::Denial;
 use super::emit::emit;
 use super::intent::intent;
 use super::kinds::KINDS;
+use super::limits;
 use super::plan::{self, Plan};
 use super::site::{Context, Site};
 use super::template::PodTemplate;
@@ -33,10 +34,11 @@ pub struct Admitted {
     pub patch: Patch,
 }
 
-/// Only a new object can be denied. Admitting the patched object again changes nothing.
+/// An update is denied only if it is past a limit. Admitting the patched object again changes nothing.
 pub fn admit(workload: &Workload, operation: &Operation, context: &Context, site: &Site) -> Result<Admitted, Denial> {
     let mut admitted = Admitted::default();
     for template in &workload.templates {
+        limits::check_containers(template)?;
         let plan = match operation {
             Operation::Create if workload.kind.is_pod() => plan_pod(template, context, site)?,
             Operation::Create => plan::for_template(intent(template, context, site)?, site)?,
@@ -49,6 +51,7 @@ pub fn admit(workload: &Workload, operation: &Operation, context: &Context, site
                 None => Plan::default(),
             },
         };
+        limits::check_affinity(&plan.placement, template)?;
         admitted.patch.0.extend(emit(&plan, template));
         admitted.plans.push(plan);
     }
@@ -61,29 +64,31 @@ fn counterpart<'a>(template: &PodTemplate, stored: &'a Workload) -> Option<&'a P
 
 fn plan_pod(pod: &PodTemplate, context: &Context, site: &Site) -> Result<Plan, Denial> {
     let is_of_admitted_template = KINDS.iter().any(|kind| kind.is_patched() && context.is_made_by(kind, pod));
-    let plan = if is_of_admitted_template {
-        plan_pod_of_admitted_template(pod, context, site)
-    } else {
-        plan::for_requests(intent(pod, context, site)?, site)?
-    };
-    Ok(plan::with_isolation(plan, pod, context, site))
+    if !is_of_admitted_template {
+        return Ok(plan::with_isolation(plan::for_requests(intent(pod, context, site)?, site)?, pod, context, site));
+    }
+    let planned = plan_pod_of_admitted_template(pod, context, site).and_then(|plan| {
+        let plan = plan::with_isolation(plan, pod, context, site);
+        limits::check_affinity(&plan.placement, pod)?;
+        Ok(plan)
+    });
+    // Nobody would see a denial, and the Job would wait for ever.
+    Ok(planned.unwrap_or_else(|denial| {
+        let mut untranslated = Plan::default();
+        untranslated.warnings.add(Warning::NotTranslated(denial));
+        plan::with_isolation(untranslated, pod, context, site)
+    }))
 }
 
-/// A Job's pod must get what Kueue and quotas saw in the template. It is never denied: nobody would see that, and
-/// the Job would wait for ever.
-fn plan_pod_of_admitted_template(pod: &PodTemplate, context: &Context, site: &Site) -> Plan {
+/// A Job's pod must get what Kueue and quotas saw in the template.
+fn plan_pod_of_admitted_template(pod: &PodTemplate, context: &Context, site: &Site) -> Result<Plan, Denial> {
+    let intent = intent(pod, context, site);
     if pod.annotation(RESOLVED).is_some() {
-        return intent(pod, context, site).map(|intent| plan::for_pod_of_template(&intent)).unwrap_or_default();
+        return Ok(intent.map(|intent| plan::for_pod_of_template(&intent)).unwrap_or_default());
     }
-    let planned = intent(pod, context, site).and_then(|mut intent| {
-        intent.rules.default_type = None;
-        plan::for_requests(intent, site)
-    });
-    planned.unwrap_or_else(|denial| {
-        let mut unchanged = Plan::default();
-        unchanged.warnings.add(Warning::NotTranslated(denial));
-        unchanged
-    })
+    let mut intent = intent?;
+    intent.rules.default_type = None;
+    plan::for_requests(intent, site)
 }
 
 impl Admitted {

@@ -78,7 +78,7 @@ pub struct NodeAffinity {
 #[derive(Debug, Deserialize)]
 #[serde(expecting = "an object")]
 pub struct RequiredAffinity {
-    /// Raw, since a term may have to be copied with all that it holds.
+    /// Raw, since a term's size counts with all that it holds.
     #[serde(default, rename = "nodeSelectorTerms", deserialize_with = "or_default")]
     terms: Vec<Value>,
 }

@@ -8,7 +8,7 @@ use tracing::info;
 use crate::admission::denial::Denial;
 use crate::admission::kinds::Kind;
 use crate::admission::workload::{Unreadable, Workload};
-use crate::admission::{Admitted, Context, Operation, Site, admit};
+use crate::admission::{Admitted, Context, Operation, Site, admit, limits};
 use crate::api::settings::GuardMode;
 use crate::text::quoted;
 
@@ -127,10 +127,7 @@ pub fn answer(
         user: &request.user_info.username,
         guard: guard_mode(&request.namespace),
     };
-    let verdict = match request.change()? {
-        Some(change) => admit(&change.workload, &change.operation, &context, site),
-        None => Ok(Admitted::default()),
-    };
+    let verdict = request.verdict(&context, site)?;
     let response = match verdict {
         Ok(admitted) => Response::allowing(request.uid, &admitted)?,
         Err(denial) => {
@@ -145,6 +142,16 @@ pub fn answer(
 }
 
 impl Request<'_> {
+    fn verdict(&self, context: &Context, site: &Site) -> Result<Result<Admitted, Denial>, Unreadable> {
+        if let Err(denial) = self.object.into_iter().chain(self.old_object).try_for_each(limits::check_size) {
+            return Ok(Err(denial));
+        }
+        Ok(match self.change()? {
+            Some(change) => admit(&change.workload, &change.operation, context, site),
+            None => Ok(Admitted::default()),
+        })
+    }
+
     fn change(&self) -> Result<Option<Change>, Unreadable> {
         let Some(kind) = Kind::find(self.kind.group.as_deref(), &self.kind.kind).filter(|kind| kind.is_patched())
         else {

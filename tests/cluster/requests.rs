@@ -179,6 +179,26 @@ fn a_job_is_translated_once_and_can_be_applied_again() {
 }
 
 #[test]
+fn the_api_server_repeats_a_pods_own_terms_for_each_of_ours_up_to_a_limit() {
+    let mut lab = Lab::alone(&[]);
+    lab.afterwards(|| set_policy("{}\n"));
+    let on = |node: &str| json!({"nodeSelector": {"kubernetes.io/hostname": node}});
+    set_policy(&json!({"types": {"x1": on("h100"), "x2": on("l40s"), "x3": on("cpu")}}).to_string());
+    let with_terms = |terms: Vec<Value>| {
+        let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
+        annotated("task", "x1|x2|x3").with("/spec/affinity", json!({"nodeAffinity": required}))
+    };
+    let not_on = |node: &str| json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "NotIn", "values": [node]}]});
+
+    let two_terms = with_terms(vec![not_on("cpu"), not_on("h100")]);
+    let admitted = until("the policy", || lab.dry_run(&two_terms), |sent| sent.code == Some(0)).json();
+    let nodes = outcome(&admitted);
+    let nodes = Vec::from_iter(nodes.split_whitespace().skip(1));
+    assert_eq!(nodes, ["node/h100", "node/l40s", "node/cpu", "node/l40s"]);
+    until_contains(|| lab.dry_run(&with_terms(vec![not_on("cpu"); 3000])).err, "would add more than 1 MiB");
+}
+
+#[test]
 fn the_policy_reloads_and_a_bad_one_leaves_the_last_in_force() {
     let mut lab = Lab::using(&[]);
     lab.afterwards(|| set_policy("{}\n"));

@@ -82,7 +82,7 @@ fn bad_reviews_and_idle_clients_leave_the_webhook_answering() {
             r#"{{"request": {{"uid": "1", "kind": {{"kind": "Pod"}}, "operation": "CREATE", "object": {object}}}}}"#
         )
     };
-    let deep_list = "[".repeat(100_000) + &"]".repeat(100_000);
+    let deep_list = "[".repeat(10_000) + &"]".repeat(10_000);
     let nested = r#"{"spec": {"containers": [{"env": [{"value": LIST}]}]}}"#.replace("LIST", &deep_list);
     for (body, cause, code) in [
         ("{".into(), "not a readable admission.k8s.io/v1 AdmissionReview", 400),

@@ -144,11 +144,11 @@ fn emit_affinity(patch: &mut Operations, mut path: PointerBuf, placement: &Place
 /// The pod's term gets the first narrowing, and a copy of it follows for each further one.
 fn emit_narrowed_term(patch: &mut Operations, terms: &PointerBuf, index: usize, own: &Value, narrowings: &[Term]) {
     let own_length = own["matchExpressions"].as_array().map_or(0, Vec::len);
+    for offset in 1..narrowings.len() {
+        patch.copy(terms.with_trailing_token(index), terms.with_trailing_token(index + offset));
+    }
     for (offset, narrowing) in narrowings.iter().enumerate() {
-        let path = terms.with_trailing_token(index + offset);
-        if offset > 0 {
-            patch.add(path.clone(), own.clone());
-        }
-        patch.append_all(&path.with_trailing_token("matchExpressions"), own_length, narrowing.requirements());
+        let list = terms.with_trailing_token(index + offset).with_trailing_token("matchExpressions");
+        patch.append_all(&list, own_length, narrowing.requirements());
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use json_patch::jsonptr::PointerBuf;
-use json_patch::{AddOperation, PatchOperation, RemoveOperation, ReplaceOperation};
+use json_patch::{AddOperation, CopyOperation, PatchOperation, RemoveOperation, ReplaceOperation};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -18,6 +18,11 @@ impl Operations {
     /// Sets a field whether or not it is there, or puts an item in front of the one at that index.
     pub fn add(&mut self, path: PointerBuf, value: Value) {
         self.0.push(PatchOperation::Add(AddOperation { path, value }));
+    }
+
+    /// As `add`, with a value that the object has already.
+    pub fn copy(&mut self, from: PointerBuf, path: PointerBuf) {
+        self.0.push(PatchOperation::Copy(CopyOperation { from, path }));
     }
 
     pub fn replace(&mut self, path: PointerBuf, value: Value) {

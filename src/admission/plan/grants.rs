@@ -12,36 +12,40 @@ use crate::gpu::GpuType;
 use crate::k8s::demand::Demand;
 
 /// One container's request, and how it is met.
-#[derive(Clone)]
 pub struct Grant<'a> {
     pub ask: Ask,
+    /// Its terms and tolerations have moved to the pod's placement, so that memory does not grow with each container.
     pub resolution: Resolution<'a>,
 }
 
-/// One for each container that asks, in the pod's order. Denies what the policy forbids or no node could serve.
-pub fn grants<'a>(intent: &Intent, site: &Site<'a>, warnings: &mut Warnings) -> Result<Vec<Grant<'a>>, Denial> {
+#[derive(Default)]
+pub struct Grants<'a> {
+    /// One for each container that asks, in the pod's order.
+    pub each: Vec<Grant<'a>>,
+    /// The nodes that suit every container.
+    pub placement: Placement,
+}
+
+/// Denies what the policy forbids or no node could serve.
+pub fn grants<'a>(intent: &Intent, site: &Site<'a>, warnings: &mut Warnings) -> Result<Grants<'a>, Denial> {
     check_max_count(intent)?;
-    let mut grants = Vec::new();
+    let mut grants = Grants::default();
     for ask in intent.asks() {
-        let resolution = match &ask.own_resource {
-            Some(resource) if ask.is_plain() => Resolution::as_written(resource, site),
-            _ => resolve(&ask.request, ask.chosen_resource(&site.settings.resource), site)?,
-        };
-        grants.push(Grant { ask: ask.clone(), resolution });
+        grants.add(ask.clone(), resolution_of(ask, site)?)?;
     }
-    check_together(&grants, site)?;
+    check_together(&grants.each, site)?;
 
     // A default never makes a pod fail: where it cannot be met, the pod goes without.
     if let Some(default) = intent.rules.default_type
         && !default.value.is_empty()
         && !intent.pod.spec.selects_nodes()
     {
-        match with_default_type(&grants, default.value, default.rule, site) {
+        match with_default_type(intent, default.value, default.rule, site) {
             Ok(typed) => grants = typed,
             Err(denial) => warnings.add(Warning::DefaultTypeSkipped(denial)),
         }
     }
-    for grant in &grants {
+    for grant in &grants.each {
         if !matches!(grant.resolution.fit, Fit::Now) {
             warnings.add(Warning::WaitsForNode(grant.ask.request.clone()));
         }
@@ -49,19 +53,29 @@ pub fn grants<'a>(intent: &Intent, site: &Site<'a>, warnings: &mut Warnings) -> 
     Ok(grants)
 }
 
-/// The nodes that suit every container.
-pub fn placement_of(grants: &[Grant]) -> Result<Placement, Denial> {
-    let mut placement = Placement::default();
-    for grant in grants {
-        placement.require(&grant.resolution.terms);
-        if placement.terms.len() > MAX_TERMS {
+fn resolution_of<'a>(ask: &Ask, site: &Site<'a>) -> Result<Resolution<'a>, Denial> {
+    match &ask.own_resource {
+        Some(resource) if ask.is_plain() => Ok(Resolution::as_written(resource, site)),
+        _ => Ok(resolve(&ask.request, ask.chosen_resource(&site.settings.resource), site)?),
+    }
+}
+
+impl<'a> Grants<'a> {
+    fn add(&mut self, ask: Ask, mut resolution: Resolution<'a>) -> Result<(), Denial> {
+        let terms = std::mem::take(&mut resolution.terms);
+        if terms.len() > MAX_TERMS {
             return Err(Denial::TooManyTerms);
         }
-        for toleration in &grant.resolution.tolerations {
-            placement.tolerate(toleration);
+        self.placement.require(&terms);
+        if self.placement.terms.len() > MAX_TERMS {
+            return Err(Denial::TooManyTerms);
         }
+        for toleration in std::mem::take(&mut resolution.tolerations) {
+            self.placement.tolerate(&toleration);
+        }
+        self.each.push(Grant { ask, resolution });
+        Ok(())
     }
-    Ok(placement)
 }
 
 /// The most GPUs that these containers hold at one time.
@@ -109,25 +123,27 @@ fn serves_all(offer: &NodeOffer, grants: &[Grant]) -> bool {
 
 /// The grants, with these types for each container that chose no type and no resource.
 fn with_default_type<'a>(
-    grants: &[Grant<'a>],
+    intent: &Intent,
     types: &[GpuType],
     rule: usize,
     site: &Site<'a>,
-) -> Result<Vec<Grant<'a>>, Denial> {
-    let mut typed = grants.to_vec();
-    for Grant { ask, resolution } in &mut typed {
+) -> Result<Grants<'a>, Denial> {
+    let mut typed = Grants::default();
+    for ask in intent.asks() {
+        let mut ask = ask.clone();
         if !ask.request.types.is_empty() || ask.chosen_resource(&site.settings.resource).is_some() {
+            let resolution = resolution_of(&ask, site)?;
+            typed.add(ask, resolution)?;
             continue;
         }
         ask.request.types = types.to_vec();
         ask.type_source = Source::Policy(rule);
-        *resolution = resolve(&ask.request, None, site)?;
-        match &resolution.fit {
-            Fit::Now | Fit::AfterScaleUp => {}
-            Fit::TooSmall(shortfall) => return Err(shortfall.clone().into()),
+        let resolution = resolve(&ask.request, None, site)?;
+        if let Fit::TooSmall(shortfall) = resolution.fit {
+            return Err(shortfall.into());
         }
+        typed.add(ask, resolution)?;
     }
-    check_together(&typed, site)?;
-    placement_of(&typed)?;
+    check_together(&typed.each, site)?;
     Ok(typed)
 }

@@ -8,6 +8,8 @@ mod privileged;
 mod reapply;
 mod requests;
 
+use std::collections::BTreeSet;
+
 use super::site::{Context, Site};
 use super::template::{PodTemplate, Position};
 pub use changes::{CommandField, ContainerPlan, EnvChange, Plan};
@@ -33,8 +35,9 @@ pub fn for_ephemeral_containers(pod: &PodTemplate, stored: &PodTemplate, context
     if !guard::applies(pod, &plan, context) {
         return plan;
     }
+    let old_names: BTreeSet<_> = stored.spec.ephemeral_containers.iter().map(|old| &old.name).collect();
     for (index, container) in pod.spec.ephemeral_containers.iter().enumerate() {
-        if stored.spec.ephemeral_containers.iter().all(|old| old.name != container.name) {
+        if !old_names.contains(&container.name) {
             guard::guard(&mut plan, pod, Position::Ephemeral(index), context.guard, site);
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::changes::Plan;
 use crate::admission::annotations::{is_known, is_request};
-use crate::admission::placement::Placement;
+use crate::admission::placement::{MAX_TERMS, Placement};
 use crate::admission::request::{Memory, Request};
 use crate::admission::resources::{ResourceKind, count_of};
 use crate::admission::site::Site;
@@ -41,7 +41,9 @@ pub fn for_update(template: &PodTemplate, stored: &PodTemplate, site: &Site) -> 
         }
     }
     // Only our additions come back, so that Kueue can still place a suspended Job.
-    if let Some(Ok(placement)) = stored.annotation(PLACEMENT).map(serde_json::from_str::<Placement>) {
+    if let Some(Ok(placement)) = stored.annotation(PLACEMENT).map(serde_json::from_str::<Placement>)
+        && placement.terms.len() <= MAX_TERMS
+    {
         plan.placement = placement.lacking_in(&template.spec);
     }
     if asks_for_others {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::changes::{Gpus, Plan, RuleOutcome};
-use super::grants::{Grant, grants, placement_of};
+use super::grants::{Grant, Grants, grants};
 use crate::admission::denial::Denial;
 use crate::admission::intent::{ContainerIntent, Intent, Wants};
 use crate::admission::placement::Placement;
@@ -64,8 +64,7 @@ fn translate(mut intent: Intent, site: &Site) -> Result<Translation, Denial> {
     if intent.containers.is_empty() {
         return Ok(Translation { plan, placement: Placement::default() });
     }
-    let grants = grants(&intent, site, &mut plan.warnings)?;
-    let mut placement = placement_of(&grants)?;
+    let Grants { each: grants, mut placement } = grants(&intent, site, &mut plan.warnings)?;
     plan.rule_outcomes = apply_rules(&intent, &mut placement);
     plan_containers(&mut plan, &intent, &grants);
     remember_requests(&mut plan, &intent, &grants);

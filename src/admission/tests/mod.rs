@@ -3,6 +3,7 @@
 mod cluster;
 mod guard;
 mod limit_ranges;
+mod limits;
 mod names;
 mod objects;
 mod pools;

@@ -1,0 +1,86 @@
+//! How large an object may be, so that no review takes more memory than the webhook has.
+//!
+//! Past a limit it is denied. A fault would let it through unguarded, wherever the webhook fails open.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::denial::Denial;
+use super::placement::Placement;
+use super::template::PodTemplate;
+
+const MAX_CONTAINERS: usize = 10_000;
+/// An empty one takes 2 bytes of JSON, and hundreds once it is parsed.
+const MAX_MAPS_AND_LISTS: usize = 100_000;
+const MAX_VALUES: usize = 500_000;
+
+/// What a JSON text holds.
+#[derive(Default)]
+struct Census {
+    maps_and_lists: usize,
+    commas: usize,
+}
+
+#[derive(Deserialize)]
+struct Object<'a> {
+    #[serde(borrow)]
+    metadata: Metadata<'a>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata<'a> {
+    #[serde(borrow)]
+    managed_fields: &'a RawValue,
+}
+
+/// To be called before the object is parsed. `managedFields` does not count, since that is never parsed.
+pub fn check_size(object: &RawValue) -> Result<(), Denial> {
+    if object.get().len() <= MAX_MAPS_AND_LISTS {
+        return Ok(());
+    }
+    let whole = Census::of(object);
+    let skipped = match serde_json::from_str(object.get()) {
+        Ok(Object { metadata }) => Census::of(metadata.managed_fields),
+        Err(_) => Census::default(),
+    };
+    let maps_and_lists = whole.maps_and_lists - skipped.maps_and_lists;
+    // Each value follows a comma, or is the first in its map or list.
+    let values = maps_and_lists + whole.commas - skipped.commas;
+    at_most(maps_and_lists, MAX_MAPS_AND_LISTS, "maps and lists")?;
+    at_most(values, MAX_VALUES, "values")
+}
+
+pub(super) fn check_containers(pod: &PodTemplate) -> Result<(), Denial> {
+    at_most(pod.containers().count() + pod.spec.ephemeral_containers.len(), MAX_CONTAINERS, "containers")
+}
+
+pub(super) fn check_affinity(placement: &Placement, pod: &PodTemplate) -> Result<(), Denial> {
+    if placement.is_too_large_for(&pod.spec) {
+        return Err(Denial::AffinityTooLarge { own: pod.spec.required_terms().len(), ours: placement.terms.len() });
+    }
+    Ok(())
+}
+
+fn at_most(count: usize, limit: usize, what: &'static str) -> Result<(), Denial> {
+    if count > limit { Err(Denial::TooLarge { what, limit }) } else { Ok(()) }
+}
+
+impl Census {
+    fn of(json: &RawValue) -> Self {
+        let mut census = Self::default();
+        let mut is_in_string = false;
+        let mut bytes = json.get().bytes();
+        while let Some(byte) = bytes.next() {
+            match byte {
+                b'"' => is_in_string = !is_in_string,
+                b'\\' => _ = bytes.next(),
+                _ if is_in_string => {}
+                b'{' | b'[' => census.maps_and_lists += 1,
+                b',' => census.commas += 1,
+                _ => {}
+            }
+        }
+        census
+    }
+}
