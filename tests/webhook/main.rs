@@ -2,6 +2,7 @@
 
 #[path = "../common/api_server.rs"]
 mod api_server;
+mod memory;
 mod policy;
 mod pools;
 mod replica;

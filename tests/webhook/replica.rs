@@ -96,6 +96,13 @@ impl Replica {
         log.split_inclusive('\n').filter(|line| line.ends_with('\n')).collect()
     }
 
+    /// A figure of `/proc/PID/status` in MiB: `RssAnon` for the heap now, or `VmHWM` for the most memory so far.
+    pub fn memory(&self, figure: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(figure)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() >> 10
+    }
+
     pub fn get(&self, path: &str) -> Reply {
         exchange(connect(self.probe_port), &format!("GET {path} HTTP/1.0\r\n\r\n"))
     }

@@ -3,10 +3,17 @@
 use crate::admission::placement::MAX_TERMS;
 use crate::admission::request::RequestError;
 use crate::gpu::GpuTypeError;
+use crate::text::quoted;
 
 /// The last good policy is kept in an annotation, and an object's annotations may take 256 KiB.
 pub const MAX_POLICY_SIZE: usize = 128 << 10;
 pub const MAX_ALIAS_DEPTH: usize = 8;
+/// Once it is compiled.
+pub const MAX_PATTERN_SIZE: usize = 256 << 10;
+/// A replica holds two policies while it loads one.
+pub const MAX_SIZE_OF_PATTERNS: usize = 16 << 20;
+/// Alternatives, and their node selector keys and tolerations, in all types once their aliases are followed.
+pub const MAX_TYPE_ENTRIES: usize = 20_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PolicyError {
@@ -33,20 +40,38 @@ pub enum TypeFault {
     TooDeep,
     #[error("it stands for more than {MAX_TERMS} types")]
     TooWide,
+    #[error(
+        "with anyOf followed, the types have more than {MAX_TYPE_ENTRIES} alternatives, node selector keys and tolerations \
+         in all; declare fewer"
+    )]
+    TooManyEntries,
     #[error(transparent)]
     Scheduling(#[from] SchedulingFault),
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum RuleFault {
-    #[error("{place}: {pattern:?} is not a usable regex: {cause}")]
-    Pattern { place: String, pattern: String, cause: String },
+    #[error("{place}: {} is not a usable regex: {fault}", quoted(.pattern))]
+    Pattern { place: String, pattern: String, fault: PatternFault },
     #[error("defaultType: {0}")]
     DefaultType(RequestError),
     #[error("runtimeClassName: {0:?} is not a valid name")]
     RuntimeClass(String),
     #[error(transparent)]
     Scheduling(#[from] SchedulingFault),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PatternFault {
+    #[error("{0}")]
+    Syntax(String),
+    #[error("it takes more than {} KiB once compiled; lower its counts, as in {{1,63}}", MAX_PATTERN_SIZE >> 10)]
+    TooLarge,
+    #[error(
+        "with it, the policy's patterns take more than {} MiB once compiled; lower their counts, or use fewer",
+        MAX_SIZE_OF_PATTERNS >> 20
+    )]
+    TooLargeTogether,
 }
 
 #[derive(Debug, thiserror::Error)]

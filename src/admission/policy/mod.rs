@@ -3,6 +3,7 @@
 //! People write it, so it is read strictly: an unknown field is an error that names its place.
 
 mod error;
+mod pattern;
 mod rules;
 mod scheduling;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use crate::gpu::GpuType;
 use crate::text;
 use error::MAX_POLICY_SIZE;
 pub use error::PolicyError;
+use pattern::Compiler;
 pub use rules::MatchedRules;
 use rules::{Rule, WrittenRule};
 pub use types::Alternative;
@@ -51,9 +53,10 @@ impl Policy {
         let written: WrittenPolicy = text::typed(document).map_err(PolicyError::Malformed)?;
 
         let types = DeclaredTypes::new(written.types)?;
+        let mut compiler = Compiler::default();
         let mut rules = Vec::new();
         for (position, rule) in written.rules.into_iter().enumerate() {
-            rules.push(Rule::new(rule).map_err(|fault| PolicyError::Rule { position, fault })?);
+            rules.push(Rule::new(rule, &mut compiler).map_err(|fault| PolicyError::Rule { position, fault })?);
         }
         Ok(Self { types, rules, ignore_resources: written.ignore_resources })
     }

@@ -3,17 +3,15 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Toleration;
-use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 
 use super::error::RuleFault;
+use super::pattern::{Compiler, Pattern};
 use super::scheduling::{WrittenToleration, checked_node_selector, checked_tolerations};
 use crate::admission::request::parse_types;
 use crate::gpu::GpuType;
 use crate::k8s::Labels;
 use crate::text::is_dns_name;
-
-const MAX_REGEX_SIZE: usize = 256 << 10;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
@@ -35,9 +33,9 @@ struct WrittenMatch {
 
 #[derive(Debug)]
 pub struct Rule {
-    namespace: Option<Regex>,
+    namespace: Option<Pattern>,
     /// A pattern for the value, by the label's key.
-    labels: BTreeMap<String, Regex>,
+    labels: BTreeMap<String, Pattern>,
     default_type: Option<Vec<GpuType>>,
     max_count: Option<u32>,
     node_selector: Labels,
@@ -63,7 +61,7 @@ pub struct FromRule<T> {
 }
 
 impl Rule {
-    pub fn new(written: WrittenRule) -> Result<Self, RuleFault> {
+    pub fn new(written: WrittenRule, compiler: &mut Compiler) -> Result<Self, RuleFault> {
         let mut rule = Self {
             namespace: None,
             labels: BTreeMap::new(),
@@ -79,11 +77,11 @@ impl Rule {
             return Err(RuleFault::RuntimeClass(name.clone()));
         }
         if let Some(pattern) = &written.r#match.namespace {
-            rule.namespace = Some(whole_string_regex("match.namespace", pattern)?);
+            rule.namespace = Some(compiled("match.namespace", pattern, compiler)?);
         }
         for (key, pattern) in written.r#match.labels {
-            let regex = whole_string_regex(&format!("match.labels.{key}"), &pattern)?;
-            rule.labels.insert(key, regex);
+            let pattern = compiled(&format!("match.labels.{key}"), &pattern, compiler)?;
+            rule.labels.insert(key, pattern);
         }
         if let Some(types) = &written.default_type {
             rule.default_type = Some(parse_types(types).map_err(RuleFault::DefaultType)?);
@@ -92,8 +90,8 @@ impl Rule {
     }
 
     pub fn matches<'l>(&self, namespace: &str, label: impl Fn(&str) -> Option<&'l str>) -> bool {
-        self.namespace.as_ref().is_none_or(|pattern| pattern.is_match(namespace))
-            && self.labels.iter().all(|(key, pattern)| label(key).is_some_and(|value| pattern.is_match(value)))
+        self.namespace.as_ref().is_none_or(|pattern| pattern.matches(namespace))
+            && self.labels.iter().all(|(key, pattern)| label(key).is_some_and(|value| pattern.matches(value)))
     }
 }
 
@@ -118,17 +116,10 @@ impl<'a> MatchedRules<'a> {
     }
 }
 
-fn whole_string_regex(place: &str, pattern: &str) -> Result<Regex, RuleFault> {
-    let build = |text: &str| {
-        let built = RegexBuilder::new(text).size_limit(MAX_REGEX_SIZE).build();
-        built.map_err(|error| RuleFault::Pattern { place: place.into(), pattern: pattern.into(), cause: gist(&error) })
-    };
-    // Checked alone first, since `a)|(b` is valid once it is wrapped.
-    build(pattern)?;
-    build(&format!("^(?:{pattern})$"))
-}
-
-/// The lines before the last only draw the pattern.
-fn gist(error: &regex::Error) -> String {
-    error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").into()
+fn compiled(place: &str, pattern: &str, compiler: &mut Compiler) -> Result<Pattern, RuleFault> {
+    compiler.compile(pattern).map_err(|fault| RuleFault::Pattern {
+        place: place.into(),
+        pattern: pattern.into(),
+        fault,
+    })
 }

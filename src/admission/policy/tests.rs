@@ -51,3 +51,34 @@ fn an_empty_file_is_an_empty_policy() {
         assert!(Policy::parse(source).unwrap().rules.is_empty(), "{source:?}");
     }
 }
+
+#[test]
+fn ordinary_patterns_match_whole_names() {
+    for (pattern, matching, other) in [
+        (r"\w{3,8}", "genomics", "ab"),
+        (r"[\w-]{1,63}", "team-a", "team.a"),
+        (r"\w+_\w+:\w+_\w+:\w+_\w+", "NF_SAREK:BAM_QC:FQ_2", "NF_SAREK:BAM_QC"),
+        (r"(?i)align\b.*", "ALIGN-1", "ALIGNED"),
+        (r"[^-]+-\d+", "run-12", "run-12x"),
+    ] {
+        let policy = Policy::parse(&format!("rules: [{{match: {{namespace: '{pattern}'}}, maxCount: 1}}]")).unwrap();
+        let matches = |namespace| policy.matched_rules(namespace, |_| None).max_count.is_some();
+        assert!(matches(matching) && !matches(other), "{pattern}");
+    }
+}
+
+#[test]
+fn a_small_policy_that_would_take_much_memory_is_refused() {
+    let rules =
+        |pattern: &str, count| format!("rules:\n{}", format!("- match: {{namespace: '{pattern}'}}\n").repeat(count));
+    let tolerations = Vec::from_iter((0..1000).map(|index| format!("{{key: k{index}}}"))).join(", ");
+    let aliases: String = (1..100).map(|index| format!("  x{index}: {{anyOf: [x0]}}\n")).collect();
+    for (source, expected) in [
+        (rules("(a{1000}){1000}", 1), "more than 256 KiB once compiled"),
+        (rules("a{5000}", 1000), "the policy's patterns take more than 16 MiB"),
+        (format!("types:\n  x0: {{tolerations: [{tolerations}]}}\n{aliases}"), "more than 20000 alternatives"),
+    ] {
+        let error = Policy::parse(&source).map(drop).unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+}

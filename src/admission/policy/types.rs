@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Toleration;
 use serde::Deserialize;
 
-use super::error::{MAX_ALIAS_DEPTH, PolicyError, TypeFault};
+use super::error::{MAX_ALIAS_DEPTH, MAX_TYPE_ENTRIES, PolicyError, TypeFault};
 use super::scheduling::{WrittenToleration, checked_node_selector, checked_tolerations};
 use crate::admission::placement::MAX_TERMS;
 use crate::gpu::{GpuType, ResourceName};
@@ -33,9 +33,13 @@ pub struct Alternative {
     pub declared: bool,
 }
 
-/// By `GpuType::key`.
 #[derive(Debug, Default)]
-pub struct DeclaredTypes(BTreeMap<String, DeclaredType>);
+pub struct DeclaredTypes {
+    /// By `GpuType::key`.
+    by_key: BTreeMap<String, DeclaredType>,
+    /// Towards `MAX_TYPE_ENTRIES`.
+    entries: usize,
+}
 
 #[derive(Debug)]
 struct DeclaredType {
@@ -78,20 +82,20 @@ impl DeclaredTypes {
     }
 
     pub fn contains(&self, gpu_type: &GpuType) -> bool {
-        self.0.contains_key(&gpu_type.key())
+        self.by_key.contains_key(&gpu_type.key())
     }
 
     pub fn names(&self) -> impl Iterator<Item = &String> {
-        self.0.values().map(|declared| &declared.name)
+        self.by_key.values().map(|declared| &declared.name)
     }
 
     pub fn resources(&self) -> impl Iterator<Item = &ResourceName> {
-        let alternatives = self.0.values().flat_map(|declared| &declared.alternatives);
+        let alternatives = self.by_key.values().flat_map(|declared| &declared.alternatives);
         alternatives.filter_map(|alternative| alternative.resource.as_ref())
     }
 
     pub fn alternatives(&self, wanted: &GpuType) -> Vec<Alternative> {
-        match self.0.get(&wanted.key()) {
+        match self.by_key.get(&wanted.key()) {
             Some(declared) => declared.alternatives.clone(),
             None => vec![Alternative {
                 hardware: wanted.clone(),
@@ -106,7 +110,7 @@ impl DeclaredTypes {
     /// Adds a type, after each declared type that it names.
     fn expand(&mut self, declaration: &Declaration, all: &Declarations, depth: usize) -> Result<(), TypeFault> {
         let key = declaration.name.key();
-        if self.0.contains_key(&key) {
+        if self.by_key.contains_key(&key) {
             return Ok(());
         }
         if depth > MAX_ALIAS_DEPTH {
@@ -122,15 +126,20 @@ impl DeclaredTypes {
             }
             for inner in self.alternatives(member) {
                 let alternative = declaration.applied_to(inner);
-                if !alternatives.contains(&alternative) {
-                    alternatives.push(alternative);
+                if alternatives.contains(&alternative) {
+                    continue;
                 }
+                self.entries += 1 + alternative.node_selector.len() + alternative.tolerations.len();
+                if self.entries > MAX_TYPE_ENTRIES {
+                    return Err(TypeFault::TooManyEntries);
+                }
+                alternatives.push(alternative);
+            }
+            if alternatives.len() > MAX_TERMS {
+                return Err(TypeFault::TooWide);
             }
         }
-        if alternatives.len() > MAX_TERMS {
-            return Err(TypeFault::TooWide);
-        }
-        self.0.insert(key, DeclaredType { name: declaration.name.to_string(), alternatives });
+        self.by_key.insert(key, DeclaredType { name: declaration.name.to_string(), alternatives });
         Ok(())
     }
 }
