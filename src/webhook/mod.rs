@@ -9,6 +9,7 @@ mod review;
 mod rotation;
 mod routes;
 mod serving;
+mod uploads;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -18,7 +19,6 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use jiff::SignedDuration;
 use kube::{Api, Client};
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
@@ -28,6 +28,7 @@ use facts::Facts;
 use metrics::Metrics;
 use rotation::Rotation;
 use serving::Serving;
+use uploads::Uploads;
 
 /// How long a replica goes on answering once told to stop, while the Service forgets it.
 const DRAIN_TIME: Duration = Duration::from_secs(6);
@@ -68,8 +69,7 @@ struct Webhook {
     metrics: Metrics,
     /// Cancelled at the first signal to stop.
     draining: CancellationToken,
-    /// A permit for each byte.
-    large_bodies: Semaphore,
+    uploads: Uploads,
 }
 
 pub fn run(arguments: Arguments) -> ExitCode {
@@ -87,7 +87,7 @@ async fn serve(arguments: &Arguments) -> Result<()> {
         serving: Arc::default(),
         metrics: Metrics::new(),
         draining: CancellationToken::new(),
-        large_bodies: Semaphore::new(routes::LARGE_BODY_BUDGET),
+        uploads: Uploads::default(),
     });
     let mut tasks = start_tasks(arguments, &client, &webhook);
 

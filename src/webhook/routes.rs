@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::Router;
-use axum::body::{Body, HttpBody, to_bytes};
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::{CONNECTION, CONTENT_TYPE};
 use axum::http::{HeaderValue, StatusCode};
@@ -13,23 +13,18 @@ use axum::routing::post;
 
 use super::Webhook;
 use super::review::{self, Outcome};
+use super::uploads::UploadError;
 use crate::admission::Site;
 use crate::api::settings::GuardMode;
 
-/// The API server takes objects of up to 3 MiB, and the review of an update carries two.
-const MAX_BODY: usize = 7 << 20;
-/// Bodies up to this size never wait, so slow senders of large ones cannot hold them up.
-const MAX_SMALL_BODY: usize = 64 << 10;
-/// The bytes of all larger bodies that may be in memory at once.
-pub const LARGE_BODY_BUDGET: usize = 3 * MAX_BODY;
 /// By then the API server has given up.
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Why a review got no answer. It is no denial: the failure policy of the webhook's entry decides.
 #[derive(Debug, thiserror::Error)]
 enum Fault {
-    #[error("a review must arrive whole, and take at most {} MiB", MAX_BODY >> 20)]
-    TooLarge,
+    #[error(transparent)]
+    Upload(#[from] UploadError),
     #[error("the review did not arrive within {} s", BODY_TIMEOUT.as_secs())]
     TooSlow,
     #[error("the webhook is still starting")]
@@ -42,8 +37,8 @@ enum Fault {
 impl IntoResponse for Fault {
     fn into_response(self) -> Response {
         let status = match self {
-            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::TooSlow => StatusCode::REQUEST_TIMEOUT,
+            Self::Upload(UploadError::TooLarge) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Upload(UploadError::Stalled) | Self::TooSlow => StatusCode::REQUEST_TIMEOUT,
             Self::Starting => StatusCode::SERVICE_UNAVAILABLE,
             Self::Malformed(_) => StatusCode::BAD_REQUEST,
         };
@@ -78,13 +73,8 @@ async fn respond(webhook: &Webhook, body: Body, forced_mode: Option<GuardMode>) 
 }
 
 async fn receive_and_answer(webhook: &Webhook, body: Body, forced_mode: Option<GuardMode>) -> Result<Vec<u8>, Fault> {
-    let size = body.size_hint().upper().map_or(MAX_BODY, |size| size as usize);
-    if size > MAX_BODY {
-        return Err(Fault::TooLarge);
-    }
-    let _room = if size > MAX_SMALL_BODY { webhook.large_bodies.acquire_many(size as u32).await.ok() } else { None };
-    let body = to_bytes(body, MAX_BODY).await.map_err(|_| Fault::TooLarge)?;
-    answer(webhook, &body, forced_mode)
+    let upload = webhook.uploads.receive(body).await?;
+    answer(webhook, &upload.bytes, forced_mode)
 }
 
 /// Answers from memory, and counts the outcome.

@@ -7,5 +7,6 @@ mod policy;
 mod pools;
 mod replica;
 mod routes;
+mod uploads;
 #[path = "../common/wait.rs"]
 mod wait;

@@ -117,7 +117,7 @@ impl Replica {
         connect(self.review_port)
     }
 
-    pub fn connect_with_tls(&self) -> impl Read + Write {
+    pub fn connect_with_tls(&self) -> impl Read + Write + use<> {
         let mut roots = RootCertStore::empty();
         roots.add(self.certificate.clone()).unwrap();
         #[expect(deprecated, reason = "it uses ring, as the webhook does")]
