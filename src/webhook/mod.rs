@@ -2,6 +2,7 @@
 
 mod certificates;
 mod facts;
+mod heap;
 mod metrics;
 mod policy;
 mod probes;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use jiff::SignedDuration;
 use kube::{Api, Client};
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
@@ -70,9 +72,12 @@ struct Webhook {
     /// Cancelled at the first signal to stop.
     draining: CancellationToken,
     uploads: Uploads,
+    /// Held while a large review is worked on, since that takes many times the size of its body.
+    large_review: Arc<Mutex<()>>,
 }
 
 pub fn run(arguments: Arguments) -> ExitCode {
+    heap::configure();
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     runtime.worker_threads(THREADS);
     daemon::run(&arguments.logging, runtime, serve(&arguments))
@@ -88,6 +93,7 @@ async fn serve(arguments: &Arguments) -> Result<()> {
         metrics: Metrics::new(),
         draining: CancellationToken::new(),
         uploads: Uploads::default(),
+        large_review: Arc::default(),
     });
     let mut tasks = start_tasks(arguments, &client, &webhook);
 

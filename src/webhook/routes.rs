@@ -11,9 +11,9 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 
-use super::Webhook;
 use super::review::{self, Outcome};
-use super::uploads::UploadError;
+use super::uploads::{MAX_SMALL_BODY, UploadError};
+use super::{Webhook, heap};
 use crate::admission::Site;
 use crate::api::settings::GuardMode;
 
@@ -60,7 +60,7 @@ async fn enforce(State(webhook): State<Arc<Webhook>>, body: Body) -> Result<Resp
     respond(&webhook, body, Some(GuardMode::Enforce)).await
 }
 
-async fn respond(webhook: &Webhook, body: Body, forced_mode: Option<GuardMode>) -> Result<Response, Fault> {
+async fn respond(webhook: &Arc<Webhook>, body: Body, forced_mode: Option<GuardMode>) -> Result<Response, Fault> {
     let Ok(answered) = tokio::time::timeout(BODY_TIMEOUT, receive_and_answer(webhook, body, forced_mode)).await else {
         return Err(Fault::TooSlow);
     };
@@ -72,9 +72,30 @@ async fn respond(webhook: &Webhook, body: Body, forced_mode: Option<GuardMode>) 
     Ok(response)
 }
 
-async fn receive_and_answer(webhook: &Webhook, body: Body, forced_mode: Option<GuardMode>) -> Result<Vec<u8>, Fault> {
+async fn receive_and_answer(
+    webhook: &Arc<Webhook>,
+    body: Body,
+    forced_mode: Option<GuardMode>,
+) -> Result<Vec<u8>, Fault> {
     let upload = webhook.uploads.receive(body).await?;
-    answer(webhook, &upload.bytes, forced_mode)
+    if !upload.is_large() {
+        let json = answer(webhook, &upload.bytes, forced_mode)?;
+        if json.len() > MAX_SMALL_BODY {
+            heap::trim();
+        }
+        return Ok(json);
+    }
+    // On a thread of its own, so that small reviews do not wait for it.
+    let turn = webhook.large_review.clone().lock_owned().await;
+    let webhook = webhook.clone();
+    let work = tokio::task::spawn_blocking(move || {
+        let answered = answer(&webhook, &upload.bytes, forced_mode);
+        drop(upload);
+        heap::trim();
+        drop(turn);
+        answered
+    });
+    work.await.expect("a review does not panic")
 }
 
 /// Answers from memory, and counts the outcome.

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 /// The API server takes objects of up to 3 MiB, and the review of an update carries two.
 const MAX_BODY: usize = 7 << 20;
 /// Bodies up to this size need no room, so they never wait.
-const MAX_SMALL_BODY: usize = 64 << 10;
+pub const MAX_SMALL_BODY: usize = 64 << 10;
 /// The bytes that larger bodies share. The oldest may go beyond it, or all could wait for each other half received.
 const ROOM: usize = 2 * MAX_BODY;
 /// How long a sender may keep us waiting, in all, before it loses its room to one that needs it. A review that fails

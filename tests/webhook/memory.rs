@@ -1,6 +1,8 @@
 //! The memory of a replica, which the chart limits to 256 MiB.
 
-use crate::replica::{Replica, cluster};
+use serde_json::{Value, json};
+
+use crate::replica::{Replica, cluster, review_of};
 
 #[test]
 fn a_thousand_rules_with_patterns_take_little_memory() {
@@ -9,4 +11,44 @@ fn a_thousand_rules_with_patterns_take_little_memory() {
     let replica = Replica::ready(&api);
     assert_eq!(replica.max_count(), 3);
     assert!(replica.memory("RssAnon") < 24, "{} MiB", replica.memory("RssAnon"));
+}
+
+fn review_with(field: &str, value: Value) -> Value {
+    let mut review = review_of(1);
+    review["request"]["object"]["metadata"]["annotations"]["gpuslot.io/container"] = "main".into();
+    review["request"]["object"]["spec"][field] = value;
+    review
+}
+
+#[test]
+fn memory_returns_after_large_reviews() {
+    let api = cluster("{}");
+    let replica = Replica::ready(&api);
+    let before = replica.memory("RssAnon");
+    let variables = Vec::from_iter((0..90_000).map(|index| json!({"name": format!("V{index}"), "value": "1"})));
+    let sidecars = Vec::from_iter((0..9000).map(|index| json!({"name": format!("c{index}")})));
+    for review in [
+        review_with("containers", json!([{"name": "main", "env": variables}])),
+        review_with("initContainers", json!(sidecars)),
+    ] {
+        for _ in 0..2 {
+            assert!(replica.review(&review).body.contains("JSONPatch"));
+        }
+    }
+    let after = replica.memory("RssAnon");
+    assert!(after <= before + 4, "from {before} to {after} MiB");
+}
+
+#[test]
+fn a_review_of_millions_of_empty_containers_is_denied_before_it_is_parsed() {
+    let api = cluster("{}");
+    let replica = Replica::ready(&api);
+    let review = review_with("initContainers", json!("LIST")).to_string();
+    let review = review.replace("\"LIST\"", &format!("[{}{{}}]", "{},".repeat(2_000_000)));
+    let answer = replica.post(review.len(), &review).body;
+    assert!(
+        answer.contains("\"allowed\":false") && answer.contains("more than 100000 maps and lists"),
+        "{answer:.300}"
+    );
+    assert!(replica.memory("VmHWM") < 100, "{} MiB", replica.memory("VmHWM"));
 }
