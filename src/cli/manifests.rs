@@ -8,17 +8,14 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::k8s::node::Node;
-use crate::text;
-
-/// Room for every Node of the largest cluster.
-const MAX_FILE: u64 = 256 << 20;
+use crate::text::{self, MAX_MANIFEST_SIZE};
 
 /// `-` is standard input.
 fn read(path: &Path) -> Result<String> {
     let source: Box<dyn Read> =
         if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
-    let text = std::io::read_to_string(source.take(MAX_FILE + 1))?;
-    ensure!(text.len() as u64 <= MAX_FILE, "it is larger than {} MiB", MAX_FILE >> 20);
+    let text = std::io::read_to_string(source.take(MAX_MANIFEST_SIZE as u64 + 1))?;
+    ensure!(text.len() <= MAX_MANIFEST_SIZE, "it is larger than {} MiB", MAX_MANIFEST_SIZE >> 20);
     Ok(text)
 }
 

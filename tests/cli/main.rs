@@ -94,8 +94,8 @@ fn bad_input_gives_status_two_and_its_cause() {
         ("-f -", POD.replace("'REQUEST'", "2"), "put the value in quotes"),
         ("-f -", asking("1").replace("Pod", "POD"), "the kind \"POD\" has containers"),
         ("-f -", "kind: Job\nspec: {}".into(), "it has no containers"),
-        ("-f -", "[".repeat(100_000), "cannot read -"),
-        ("-f -", format!("a0: &a0 x\n{aliases}"), "budget breached"),
+        ("-f -", "[".repeat(100_000), "it is nested more than 128 deep"),
+        ("-f -", format!("a0: &a0 x\n{aliases}"), "its aliases stand for more than 1000000 values"),
         (
             "-f deploy/examples/typed-pod.yaml --policy -",
             "rules: [{maxcount: 1}]".into(),

@@ -1,7 +1,11 @@
 //! Reading what users wrote, and showing it back to them safely.
 
+mod reader;
+
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+
+pub use reader::{MAX_MANIFEST_SIZE, yaml, yaml_documents};
 
 const MAX_QUOTE_LENGTH: usize = 80;
 
@@ -17,28 +21,6 @@ pub fn quoted(text: &str) -> String {
 pub fn printable(text: &str) -> String {
     let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.replace(|c: char| c.is_control() || reorders(c), "\u{fffd}")
-}
-
-/// The documents of a YAML or JSON text, less the empty ones.
-pub fn yaml_documents(source: &str) -> Result<Vec<Value>, String> {
-    let options = serde_saphyr::options! {
-        with_snippet: false,
-        strict_booleans: true,
-        // A list of a large cluster's nodes is far past the default budget.
-        budget: serde_saphyr::budget! { max_nodes: 50_000_000, max_events: 100_000_000, max_total_scalar_bytes: 1 << 30, max_documents: 100_000 },
-    };
-    let documents: Vec<Value> =
-        serde_saphyr::from_multiple_with_options(source, options).map_err(|error| error.to_string())?;
-    Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
-}
-
-/// A text of at most one document.
-pub fn yaml(source: &str) -> Result<Value, String> {
-    let mut documents = yaml_documents(source)?;
-    if documents.len() > 1 {
-        return Err("it holds several YAML documents; keep one".into());
-    }
-    Ok(documents.pop().unwrap_or_default())
 }
 
 /// Reads settings from a document. A key with no value counts as absent, and an error names its place.
