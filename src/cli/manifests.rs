@@ -42,13 +42,7 @@ fn objects_in(source: &str) -> Result<Vec<Value>> {
 
 /// An error names the place.
 pub fn view<View: DeserializeOwned>(object: &Value) -> Result<View> {
-    serde_path_to_error::deserialize(object).map_err(|error| Error::msg(with_advice(error)))
-}
-
-/// The cause, and the remedy for the commonest slip in YAML.
-pub fn with_advice(cause: impl ToString) -> String {
-    let cause = cause.to_string();
-    if cause.contains("expected a string") { format!("{cause}; put the value in quotes") } else { cause }
+    serde_path_to_error::deserialize(object).map_err(|error| Error::msg(text::with_advice(error)))
 }
 
 pub fn objects(path: &Path) -> Result<Vec<Value>> {

@@ -31,7 +31,19 @@ pub fn typed<T: DeserializeOwned>(mut document: Value) -> Result<T, String> {
     if let Some(fields) = document.as_object_mut() {
         fields.retain(|_, value| !value.is_null());
     }
-    serde_path_to_error::deserialize(document).map_err(|error| error.to_string())
+    serde_path_to_error::deserialize(document).map_err(with_advice)
+}
+
+/// The cause, and the remedy for the commonest slip in YAML.
+pub fn with_advice(cause: impl ToString) -> String {
+    let cause = cause.to_string();
+    if cause.contains("null, expected a string") {
+        format!("{cause}; give it a value, or leave it out")
+    } else if cause.contains("expected a string") {
+        format!("{cause}; put the value in quotes")
+    } else {
+        cause
+    }
 }
 
 fn is_bounded_name(name: &str, longest: usize, inner: impl Fn(char) -> bool) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Toleration;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::error::RuleFault;
 use super::pattern::{Compiler, Pattern};
@@ -27,8 +27,14 @@ pub struct WrittenRule {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct WrittenMatch {
+    #[serde(deserialize_with = "never_null")]
     namespace: Option<String>,
     labels: Labels,
+}
+
+/// A template's unset variable leaves a key with no value. Taken as absent, that would match every namespace.
+fn never_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    String::deserialize(deserializer).map(Some)
 }
 
 #[derive(Debug)]

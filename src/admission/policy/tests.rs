@@ -11,6 +11,8 @@ fn a_bad_policy_is_refused_with_the_place_and_the_cause() {
         ),
         ("rules: [{match: {labels: {a: 'x)|(y'}}}]", "rules[0].match.labels.a: "),
         ("rules: [{defaultType: 'h100:4'}]", "rules[0].defaultType: \"h100:4\" is not a GPU type"),
+        ("rules: [{defaultType: 4090}]", "expected a string; put the value in quotes"),
+        ("rules: [{match: {namespace: }}]", "rules[0].match.namespace: invalid type: null, expected a string; give it"),
         ("rules: [{nodeSelector: {queue: 'a b'}}]", "rules[0].nodeSelector: "),
         ("rules: [{tolerations: [{value: x}]}]", "rules[0].tolerations[0]: with no key"),
         ("rules: [{tolerations: [{key: a, efect: NoSchedule}]}]", "rules[0].tolerations[0].efect: unknown field"),

@@ -4,6 +4,8 @@ use crate::gpu::{CapabilityError, GpuTypeError};
 
 pub const MAX_REQUEST_LENGTH: usize = 1024;
 pub const MAX_ALTERNATIVES: usize = 16;
+/// No machine has more.
+pub const MAX_COUNT: u32 = 256;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum RequestError {
@@ -19,7 +21,9 @@ pub enum RequestError {
     Repeated(&'static str),
     #[error("{0:?} is not a count")]
     NotACount(String),
-    #[error("that is a count of {0} GPUs, and one GPU of the type {0} is \"{0}:1\"")]
+    #[error("{0} GPUs are more than the {MAX_COUNT} that one container may ask for")]
+    TooMany(u32),
+    #[error("that is a count of {0} GPUs, and the most is {MAX_COUNT}; one GPU of the type {0} is \"{0}:1\"")]
     ModelAsCount(u32),
     #[error("it has more than {MAX_ALTERNATIVES} alternatives")]
     TooManyAlternatives,

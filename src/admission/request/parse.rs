@@ -73,7 +73,7 @@ impl Items {
         };
         match *parts {
             [] => {}
-            [count] if is_numeric(count) => self.count = Some(parse_count(count)?),
+            [count] if is_numeric(count) => self.count = Some(parse_lone_count(count)?),
             [types] => self.types = Some(parse_types(types)?),
             [types, count] => {
                 self.types = Some(parse_types(types)?);
@@ -86,6 +86,14 @@ impl Items {
             self.types = None;
         }
         Ok(())
+    }
+}
+
+/// A large number with nothing beside it is most likely a model's name.
+fn parse_lone_count(text: &str) -> Result<u32, RequestError> {
+    match parse_count(text) {
+        Err(RequestError::TooMany(number)) => Err(RequestError::ModelAsCount(number)),
+        other => other,
     }
 }
 

@@ -64,6 +64,8 @@ fn every_spelling_means_its_canonical_form() {
 fn nonsense_is_refused_with_its_cause() {
     for (text, cause) in [
         ("gpu:3090", "\"3090:1\""),
+        ("h100:257", "257 GPUs are more than the 256"),
+        ("count: 257", "257 GPUs are more than the 256"),
         ("0.5", "not a whole number"),
         ("h100:500m", "not a whole number"),
         ("1/2", "not a whole number"),

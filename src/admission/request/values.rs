@@ -1,14 +1,12 @@
 //! Reading one value of a request: a count, types, memory or a switch.
 
-use super::error::{CountError, MAX_ALTERNATIVES, RequestError};
+use super::error::{CountError, MAX_ALTERNATIVES, MAX_COUNT, RequestError};
 use super::fields::Memory;
 use crate::gpu::{GpuType, Mib};
 use crate::k8s::quantity;
 
 /// Words that ask for a GPU and name no type.
 pub const ANY_GPU: [&str; 5] = ["gpu", "gpus", "true", "yes", "any"];
-/// No machine has more, so a larger number is a model's name.
-const MAX_COUNT: u32 = 256;
 const QUOTES: &str = "'\"`‘’‚“”„«»";
 const INVISIBLE: &str = "\u{feff}\u{200b}";
 
@@ -40,7 +38,7 @@ pub fn parse_count(text: &str) -> Result<u32, RequestError> {
     }
     let count = whole_number(text)?;
     if count > MAX_COUNT {
-        return Err(RequestError::ModelAsCount(count));
+        return Err(RequestError::TooMany(count));
     }
     Ok(count)
 }

@@ -20,6 +20,7 @@ use crate::admission::preview::{PreviewError, preview};
 use crate::admission::{Context, Site, published};
 use crate::api::settings::GuardMode;
 use crate::k8s::node::Node;
+use crate::text::with_advice;
 use object::Identity;
 use page::{Format, Page};
 
@@ -87,7 +88,7 @@ pub async fn run(arguments: Arguments) -> Result<bool> {
                 all_admitted = false;
                 page.denied(&title, &denial);
             }
-            Err(cause) => return Err(anyhow!(manifests::with_advice(cause)).context(format!("cannot read {title}"))),
+            Err(cause) => return Err(anyhow!(with_advice(cause)).context(format!("cannot read {title}"))),
         }
     }
     if !has_workload {
