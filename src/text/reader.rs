@@ -28,9 +28,21 @@ pub fn yaml(source: &str) -> Result<Value, String> {
     only_document(SETTINGS.read(source, SETTINGS.options(source))?)
 }
 
+/// The chart's values.
+pub fn helm_values(source: &str) -> Result<Value, String> {
+    only_document(SETTINGS.read(source, as_kubernetes_reads(SETTINGS.options(source)))?)
+}
+
 /// The documents of a manifest, less the empty ones.
 pub fn yaml_documents(source: &str) -> Result<Vec<Value>, String> {
-    MANIFESTS.read(source, MANIFESTS.options(source))
+    MANIFESTS.read(source, as_kubernetes_reads(MANIFESTS.options(source)))
+}
+
+/// kubectl and Helm read YAML 1.1, in which `0400` is octal, and `yes` and `off` are booleans.
+fn as_kubernetes_reads(mut options: Options) -> Options {
+    options.legacy_octal_numbers = true;
+    options.strict_booleans = false;
+    options
 }
 
 fn only_document(mut documents: Vec<Value>) -> Result<Value, String> {

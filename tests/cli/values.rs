@@ -69,6 +69,7 @@ fn what_the_chart_would_refuse_is_bad_input() {
     for (values, cause) in [
         ("rule: []", "rule: unknown field"),
         ("{guard: all, rules: []}", "\"rules\" is no value of the chart"),
+        ("policy: {rules: [{nodeSelector: {gpu: yes}}]}", "put the value in quotes"),
         ("guard: true", "guard: "),
         ("webhook: {exemptNamespaces: infra}", "webhook.exemptNamespaces: "),
     ] {

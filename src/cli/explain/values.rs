@@ -57,7 +57,7 @@ const ALWAYS_EXEMPT: usize = 2;
 /// Each setting that the file's values give replaces the one in `settings`. Values with no policy give the empty one.
 pub fn read(path: &Path, settings: &mut Settings) -> Result<Policy> {
     reading(path, |source| {
-        let document = text::yaml(source).map_err(Error::msg)?;
+        let document = text::helm_values(source).map_err(Error::msg)?;
         let names: Vec<&str> = document.as_object().into_iter().flatten().map(|(name, _)| name.as_str()).collect();
         if !names.iter().any(|name| CHART_VALUES.contains(name)) {
             return Ok(Policy::parse(source)?);
@@ -79,13 +79,13 @@ fn apply(values: &Value, settings: &mut Settings) -> Result<()> {
         settings.gpu_resources = parse::<Option<_>>("gpuResources", named)?.unwrap_or_default();
     }
     if let Some(mode) = values.get("guard") {
-        settings.guard = match as_helm_reads(mode) {
+        settings.guard = match mode {
             Value::Null | Value::Bool(false) => GuardMode::Off,
             _ => parse("guard", mode)?,
         };
     }
     if let Some(enabled) = values.pointer("/plugin/enabled") {
-        settings.plugin = parse::<Option<_>>("plugin.enabled", &as_helm_reads(enabled))?.unwrap_or(false);
+        settings.plugin = parse::<Option<_>>("plugin.enabled", enabled)?.unwrap_or(false);
     }
     if let Some(listed) = values.pointer("/webhook/exemptNamespaces") {
         let listed: Option<Vec<String>> = parse("webhook.exemptNamespaces", listed)?;
@@ -98,13 +98,4 @@ fn apply(values: &Value, settings: &mut Settings) -> Result<()> {
 /// An error begins with the value's name.
 fn parse<Setting: DeserializeOwned>(name: &str, value: &Value) -> Result<Setting> {
     view(value).map_err(|cause| anyhow!("{name}: {cause}"))
-}
-
-/// Helm reads YAML 1.1, in which more words are booleans.
-fn as_helm_reads(value: &Value) -> Value {
-    match value.as_str().map(str::to_ascii_lowercase).as_deref() {
-        Some("y" | "yes" | "on") => true.into(),
-        Some("n" | "no" | "off") => false.into(),
-        _ => value.clone(),
-    }
 }
