@@ -14,7 +14,7 @@ pub const MAX_TERMS: usize = 64;
 /// In bytes of JSON. Kubernetes stores no object that is much larger.
 pub const MAX_AFFINITY_GROWTH: usize = 1 << 20;
 
-/// Its JSON is stored on Jobs, in `gpuslot.io/placement`.
+/// Its JSON is stored on Jobs, as a part of their `Record`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Placement {
@@ -82,6 +82,12 @@ impl Placement {
             lacking.terms.clone_from(&self.terms);
         }
         lacking
+    }
+
+    /// Whether the pod's required node affinity is these terms and nothing more.
+    pub fn is_whole_affinity_of(&self, spec: &PodSpec) -> bool {
+        let ours = Vec::from_iter(self.terms.iter().map(|term| json!({"matchExpressions": term})));
+        !ours.is_empty() && spec.required_terms() == ours
     }
 
     /// Whether it would add more than `MAX_AFFINITY_GROWTH`. Each of the pod's own terms is repeated for each of ours.

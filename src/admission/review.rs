@@ -34,7 +34,7 @@ pub struct Admitted {
     pub patch: Patch,
 }
 
-/// An update is denied only if it is past a limit. Admitting the patched object again changes nothing.
+/// An update is denied only past a limit, or for a new request. Admitting the patched object again changes nothing.
 pub fn admit(workload: &Workload, operation: &Operation, context: &Context, site: &Site) -> Result<Admitted, Denial> {
     let mut admitted = Admitted::default();
     for template in &workload.templates {
@@ -43,6 +43,7 @@ pub fn admit(workload: &Workload, operation: &Operation, context: &Context, site
             Operation::Create if workload.kind.is_pod() => plan_pod(template, context, site)?,
             Operation::Create => plan::for_template(intent(template, context, site)?, site)?,
             Operation::Update { stored } => match counterpart(template, stored) {
+                Some(before) if stored.is_suspended => plan::for_suspended_update(template, before, context, site)?,
                 Some(stored) => plan::for_update(template, stored, site),
                 None => Plan::default(),
             },

@@ -17,7 +17,7 @@ use crate::k8s::demand::Role;
 /// Quantities by resource name. A manifest written by hand may have them as numbers.
 pub type Quantities = BTreeMap<String, Value>;
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, expecting = "an object")]
 pub struct PodTemplate {
     /// Its JSON pointer in the object. A pod's is empty.
@@ -49,7 +49,7 @@ struct OwnerReference {
 }
 
 #[serde_with::apply(_ => #[serde(deserialize_with = "or_default")])]
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct PodSpec {
     pub containers: Vec<Container>,
@@ -62,20 +62,20 @@ pub struct PodSpec {
     pub runtime_class_name: Option<String>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "an object")]
 pub struct Affinity {
     pub node_affinity: Option<NodeAffinity>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(expecting = "an object")]
 pub struct NodeAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     pub required: Option<RequiredAffinity>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(expecting = "an object")]
 pub struct RequiredAffinity {
     /// Raw, since a term's size counts with all that it holds.
@@ -84,7 +84,7 @@ pub struct RequiredAffinity {
 }
 
 #[serde_with::apply(_ => #[serde(deserialize_with = "or_default")])]
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct Container {
     pub name: String,
@@ -96,7 +96,7 @@ pub struct Container {
     security_context: SecurityContext,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct Variable {
     pub name: String,
@@ -113,7 +113,7 @@ pub struct Resources {
     claims: Vec<IgnoredAny>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(expecting = "an object")]
 struct SecurityContext {
     privileged: Option<bool>,
@@ -207,6 +207,15 @@ impl PodTemplate {
         }
     }
 
+    /// Panics as `container` does.
+    pub fn container_mut(&mut self, position: Position) -> &mut Container {
+        match position {
+            Position::App(index) => &mut self.spec.containers[index],
+            Position::Init(index) => &mut self.spec.init_containers[index],
+            Position::Ephemeral(index) => &mut self.spec.ephemeral_containers[index],
+        }
+    }
+
     pub fn role(&self, position: Position) -> Role {
         match position {
             Position::App(_) | Position::Ephemeral(_) => Role::App,
@@ -221,6 +230,12 @@ impl PodSpec {
         let node_affinity = self.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
         let required = node_affinity.and_then(|affinity| affinity.required.as_ref());
         required.map_or(&[], |required| &required.terms)
+    }
+
+    pub fn remove_required_affinity(&mut self) {
+        if let Some(node_affinity) = self.affinity.as_mut().and_then(|affinity| affinity.node_affinity.as_mut()) {
+            node_affinity.required = None;
+        }
     }
 
     pub fn selects_nodes(&self) -> bool {

@@ -13,6 +13,7 @@ use super::template::{Metadata, PodTemplate};
 pub struct Workload {
     pub kind: &'static Kind,
     pub templates: Vec<PodTemplate>,
+    pub is_suspended: bool,
 }
 
 /// A part of an object that has not been parsed.
@@ -35,14 +36,23 @@ pub struct Unreadable {
 #[serde(expecting = "an object")]
 struct Owner {
     metadata: Option<Metadata>,
+    spec: Option<OwnerSpec>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object")]
+struct OwnerSpec {
+    suspend: Option<bool>,
 }
 
 impl Workload {
     /// `kind` must be one whose action is `Patch`. A template that is absent is left out.
     pub fn read(kind: &'static Kind, object: &RawValue) -> Result<Self, Unreadable> {
         let mut owner = None;
+        let mut is_suspended = false;
         if !kind.is_pod() {
-            let Owner { metadata } = Part::whole(object).parse()?;
+            let Owner { metadata, spec } = Part::whole(object).parse()?;
+            is_suspended = spec.is_some_and(|spec| spec.suspend == Some(true));
             owner = Some(metadata.unwrap_or_default());
         }
         let mut templates = Vec::new();
@@ -50,7 +60,7 @@ impl Workload {
             let template: PodTemplate = part.parse()?;
             templates.push(PodTemplate { path: part.path, owner: owner.clone(), ..template });
         }
-        Ok(Self { kind, templates })
+        Ok(Self { kind, templates, is_suspended })
     }
 }
 

@@ -199,6 +199,24 @@ fn the_api_server_repeats_a_pods_own_terms_for_each_of_ours_up_to_a_limit() {
 }
 
 #[test]
+fn a_change_of_a_suspended_jobs_gpus_is_made_or_refused_aloud() {
+    let lab = Lab::using(&[]);
+    let job = job_of(&annotated("job", "h100:4")).with("/spec/suspend", json!(true));
+    lab.send("apply", &job).ok();
+    assert_eq!(lab.send("apply", &job).err, "");
+
+    let resources = json!({"limits": {GPU: 2}, "requests": {GPU: 2}});
+    let patch = json!({"spec": {"template": {"spec": {"containers": [{"name": "main", "resources": resources}]}}}});
+    let patched = lab.kubectl(&format!("patch job job -o json -p {patch}"));
+    // Kubernetes takes the change from 1.36.
+    if patched.code == Some(0) {
+        assert_eq!(outcome(&patched.json()), "nvidia.com/gpu=2 node/h100");
+    } else {
+        patched.fails_with("field is immutable");
+    }
+}
+
+#[test]
 fn the_policy_reloads_and_a_bad_one_leaves_the_last_in_force() {
     let mut lab = Lab::using(&[]);
     lab.afterwards(|| set_policy("{}\n"));

@@ -4,6 +4,8 @@
 
 mod operations;
 
+use std::borrow::Cow;
+
 use json_patch::PatchOperation;
 use json_patch::jsonptr::PointerBuf;
 use serde_json::{Value, json};
@@ -40,7 +42,14 @@ pub fn emit(plan: &Plan, pod: &PodTemplate) -> Vec<PatchOperation> {
         let path = spec.with_trailing_token(list).with_trailing_token(index);
         emit_container(&mut patch, &path, container_plan, pod.container(position));
     }
-    emit_placement(&mut patch, &spec, &plan.placement, &pod.spec);
+    let mut present = Cow::Borrowed(&pod.spec);
+    if plan.removes_affinity {
+        patch.remove(
+            spec.with_trailing_token("affinity").with_trailing_token("nodeAffinity").with_trailing_token(REQUIRED),
+        );
+        present.to_mut().remove_required_affinity();
+    }
+    emit_placement(&mut patch, &spec, &plan.placement, &present);
     patch.into_vec()
 }
 

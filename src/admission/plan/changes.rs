@@ -19,6 +19,8 @@ pub struct Plan {
     pub containers: BTreeMap<Position, ContainerPlan>,
     /// What is to be added. The template has none of it yet.
     pub placement: Placement,
+    /// Its required node affinity is from an earlier translation, and goes before the placement is added.
+    pub removes_affinity: bool,
     /// What the site's rules had to say of the placement.
     pub rule_outcomes: Vec<RuleOutcome>,
     /// Those to be set.

@@ -6,7 +6,9 @@ mod grants;
 mod guard;
 mod privileged;
 mod reapply;
+mod record;
 mod requests;
+mod revision;
 
 use std::collections::BTreeSet;
 
@@ -16,6 +18,7 @@ pub use changes::{CommandField, ContainerPlan, EnvChange, Plan};
 pub use decisions::Decision;
 pub use reapply::for_update;
 pub use requests::{for_pod_of_template, for_requests, for_template};
+pub use revision::for_suspended_update;
 
 /// Adds what keeps each container of a new pod to its own GPUs: the guard, and `gpuslot-run` where it is privileged.
 /// A template gets none of this, since its pods will.

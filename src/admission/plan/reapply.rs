@@ -1,17 +1,17 @@
-//! A Job's template cannot change, so applying its manifest again would fail on what we
+//! A running Job's template cannot change, so applying its manifest again would fail on what we
 //! changed at creation. This puts those changes back, from the stored Job alone.
 
 use std::collections::BTreeMap;
 
 use super::changes::Plan;
+use super::record::Record;
 use crate::admission::annotations::{is_known, is_request};
-use crate::admission::placement::{MAX_TERMS, Placement};
 use crate::admission::request::{Memory, Request};
 use crate::admission::resources::{ResourceKind, count_of};
 use crate::admission::site::Site;
 use crate::admission::template::{Amount, Container, PodTemplate, Resources};
 use crate::admission::warning::Warning;
-use crate::api::keys::{PLACEMENT, RESOLVED};
+use crate::api::keys::RESOLVED;
 
 /// Plans nothing unless we translated `stored`. Warns if the update asks for other GPUs than that has.
 pub fn for_update(template: &PodTemplate, stored: &PodTemplate, site: &Site) -> Plan {
@@ -41,11 +41,7 @@ pub fn for_update(template: &PodTemplate, stored: &PodTemplate, site: &Site) -> 
         }
     }
     // Only our additions come back, so that Kueue can still place a suspended Job.
-    if let Some(Ok(placement)) = stored.annotation(PLACEMENT).map(serde_json::from_str::<Placement>)
-        && placement.terms.len() <= MAX_TERMS
-    {
-        plan.placement = placement.lacking_in(&template.spec);
-    }
+    plan.placement = Record::of(stored).placement.lacking_in(&template.spec);
     if asks_for_others {
         plan.warnings.add(Warning::JobKeepsItsGpus(resolved.into()));
     }
@@ -53,7 +49,7 @@ pub fn for_update(template: &PodTemplate, stored: &PodTemplate, site: &Site) -> 
 }
 
 /// The stored request may say more than the user's, since we write into it what others decided.
-fn contradicts(new: &str, stored: &str) -> bool {
+pub(super) fn contradicts(new: &str, stored: &str) -> bool {
     let (Ok(new), Ok(stored)) = (new.parse::<Request>(), stored.parse::<Request>()) else {
         return false;
     };

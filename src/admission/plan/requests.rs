@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::changes::{Gpus, Plan, RuleOutcome};
 use super::grants::{Grant, Grants, grants};
+use super::record::Record;
 use crate::admission::denial::Denial;
 use crate::admission::intent::{ContainerIntent, Intent, Wants};
 use crate::admission::placement::Placement;
@@ -22,16 +23,16 @@ pub fn for_requests(intent: Intent, site: &Site) -> Result<Plan, Denial> {
 }
 
 /// As `for_requests`, for the template of a Job or its like. That also gets the owner's annotations, for its pods'
-/// sake, and a record of its placement, for the sake of a later update.
+/// sake, and a `Record`.
 pub fn for_template(intent: Intent, site: &Site) -> Result<Plan, Denial> {
     let template = intent.pod;
     let Translation { mut plan, placement } = translate(intent, site)?;
     for (key, value) in template.inherited_annotations() {
         plan.annotations.entry(key.clone()).or_insert_with(|| value.clone());
     }
-    let changes_spec = plan.changes_resources() || !plan.placement.is_empty();
-    if changes_spec && !placement.is_empty() {
-        plan.annotate(template, PLACEMENT, &json!(placement).to_string());
+    if plan.annotations.contains_key(RESOLVED) {
+        let record = Record::new(placement, &plan, template, site);
+        plan.annotate(template, PLACEMENT, &json!(record).to_string());
     }
     Ok(plan)
 }

@@ -9,3 +9,4 @@ mod objects;
 mod pools;
 mod properties;
 mod requests;
+mod suspended_jobs;

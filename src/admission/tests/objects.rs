@@ -33,3 +33,9 @@ pub fn from_nextflow(pod: Value) -> Value {
 pub fn job_of(pod: &Value) -> Value {
     json!({"kind": "Job", "metadata": {"name": "job"}, "spec": {"template": {"metadata": pod["metadata"], "spec": pod["spec"]}}})
 }
+
+pub fn suspended_job_of(pod: &Value) -> Value {
+    let mut job = job_of(pod);
+    job["spec"]["suspend"] = true.into();
+    job
+}

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::cluster::{Cluster, Reviewed, selects, workload};
-use super::objects::{GPU, job_of};
+use super::objects::{GPU, job_of, suspended_job_of};
 use crate::admission::Operation;
 use crate::api::keys::COUNT_LABEL;
 use crate::k8s::affinity::one_of;
@@ -146,7 +146,7 @@ fn an_affinity_is_narrowed_and_never_widened() {
 #[test]
 fn a_job_that_is_sent_again_gets_its_stored_template_back_whatever_the_cluster_has_become() {
     let later = Cluster::new("rules: [{maxCount: 0}]");
-    for_each_admitted(7, job_of, |_, job, stored| {
+    let check = |_: &Cluster, job: &Value, stored: &Value| {
         let update = Operation::Update { stored: workload(stored) };
         let Reviewed { object: updated, warnings } = later.review(job, &update).unwrap();
         // The API server compares after decoding, where an empty map is no map.
@@ -158,5 +158,7 @@ fn a_job_that_is_sent_again_gets_its_stored_template_back_whatever_the_cluster_h
         };
         assert_eq!(tidy(&updated), tidy(stored), "{job}");
         assert_eq!(warnings, "", "{job}");
-    });
+    };
+    for_each_admitted(7, job_of, check);
+    for_each_admitted(8, suspended_job_of, check);
 }
