@@ -1,9 +1,12 @@
 //! What the cluster's nodes offer. Nodes that are alike count once, so that an admission
-//! costs the same in a large cluster as in a small one.
+//! costs the same in a large cluster as in a small one. Only a pod that names its nodes is held against each GPU node.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use super::host::Host;
 use super::published::{self, PoolsError};
+use super::template::PodSpec;
 use crate::api::keys::RUN_LABEL;
 use crate::api::nvidia_labels;
 use crate::api::pool::Pool;
@@ -28,6 +31,14 @@ pub struct Catalog {
     /// The distinct offers that have GPUs. Their `resources` are merged below.
     offers: Vec<NodeOffer>,
     resources: BTreeSet<String>,
+    hosts: Vec<HostOffer>,
+}
+
+/// A node that has GPUs, and what it offers.
+#[derive(Debug)]
+pub struct HostOffer {
+    pub host: Arc<Host>,
+    pub offer: Arc<NodeOffer>,
 }
 
 impl NodeOffer {
@@ -62,7 +73,28 @@ fn extended_resources(node: &Node) -> BTreeSet<String> {
 
 impl Catalog {
     pub fn of(nodes: &[Node], settings: &Settings) -> Self {
-        nodes.iter().map(|node| NodeOffer::of(node, settings)).collect()
+        let offers: Vec<_> = nodes.iter().map(|node| Arc::new(NodeOffer::of(node, settings))).collect();
+        let with_gpus = nodes.iter().zip(&offers).filter(|(_, offer)| !offer.pools.is_empty());
+        let hosts = with_gpus.map(|(node, offer)| HostOffer { host: Arc::new(Host::of(node)), offer: offer.clone() });
+        Self::new(offers.iter().map(Arc::as_ref), hosts.collect())
+    }
+
+    /// `offers` are those of all nodes, though one may stand for many that are alike.
+    pub fn new<'a>(offers: impl Iterator<Item = &'a NodeOffer>, hosts: Vec<HostOffer>) -> Self {
+        let mut resources = BTreeSet::new();
+        let mut distinct = BTreeSet::new();
+        for mut offer in offers.cloned() {
+            resources.append(&mut offer.resources);
+            if !offer.pools.is_empty() {
+                distinct.insert(offer);
+            }
+        }
+        Self { offers: distinct.into_iter().collect(), resources, hosts }
+    }
+
+    /// The offer of each GPU node that the pod's `nodeName` and `nodeSelector` allow.
+    pub fn offers_selected_by(&self, spec: &PodSpec) -> impl Iterator<Item = &NodeOffer> {
+        self.hosts.iter().filter(|one| one.host.is_selected_by(spec)).map(|one| one.offer.as_ref())
     }
 
     /// Those of the nodes that have GPUs.
@@ -90,19 +122,5 @@ impl Catalog {
     /// The short name of each type of card in the cluster.
     pub fn type_names(&self) -> BTreeSet<String> {
         self.cards().filter_map(Card::type_name).collect()
-    }
-}
-
-impl FromIterator<NodeOffer> for Catalog {
-    fn from_iter<Offers: IntoIterator<Item = NodeOffer>>(offers: Offers) -> Self {
-        let mut resources = BTreeSet::new();
-        let mut distinct = BTreeSet::new();
-        for mut offer in offers {
-            resources.append(&mut offer.resources);
-            if !offer.pools.is_empty() {
-                distinct.insert(offer);
-            }
-        }
-        Self { offers: distinct.into_iter().collect(), resources }
     }
 }

@@ -18,6 +18,7 @@ pub mod denial;
 mod emit;
 mod engines;
 pub mod fit;
+pub mod host;
 mod intent;
 pub mod kinds;
 pub mod limits;

@@ -22,6 +22,13 @@ pub enum Warning {
     TakenForDefault(String),
     #[display("no node that is up can give \"{_0}\", so the pod waits for one to come")]
     WaitsForNode(Request),
+    #[display(
+        "the nodeName {} names no node that can give \"{request}\", so the pod will fail or get no GPU; leave it out",
+        quoted(node)
+    )]
+    NamedNodeFallsShort { node: String, request: Request },
+    #[display("no node that is up and matches the nodeSelector can give \"{_0}\", so the pod waits for one to come")]
+    SelectedNodesFallShort(Request),
     #[display("the site's default type is skipped: {_0}")]
     DefaultTypeSkipped(Denial),
     /// The pod is admitted as it stands, since nobody would see a denial.

@@ -12,7 +12,8 @@ use tokio::sync::watch;
 use tracing::warn;
 
 use super::Webhook;
-use crate::admission::catalog::{Catalog, NodeOffer};
+use crate::admission::catalog::{Catalog, HostOffer, NodeOffer};
+use crate::admission::host::Host;
 use crate::admission::policy::Policy;
 use crate::admission::published;
 use crate::api::settings::{GuardMode, Settings};
@@ -51,45 +52,53 @@ impl Catalogs {
 /// What one node adds to each of the catalogs.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Offer {
-    with_our_plugin: NodeOffer,
-    without_our_plugin: NodeOffer,
+    with_our_plugin: Arc<NodeOffer>,
+    without_our_plugin: Arc<NodeOffer>,
+}
+
+struct KnownNode {
+    offer: Arc<Offer>,
+    /// `None` if it has no GPUs.
+    host: Option<Arc<Host>>,
 }
 
 /// Each node's offer, with equal offers stored once.
 #[derive(Default)]
 struct Offers {
-    by_node: HashMap<String, Arc<Offer>>,
+    by_node: HashMap<String, KnownNode>,
     /// How many nodes have each. No count is zero.
     node_counts: BTreeMap<Arc<Offer>, usize>,
 }
 
 impl Offers {
-    /// Returns whether the distinct offers changed.
+    /// Returns whether the catalogs changed. They do not for one more node without GPUs that is like another.
     fn set(&mut self, node: &Node) -> bool {
         let offer = Offer {
-            with_our_plugin: NodeOffer::with_our_plugin(node),
-            without_our_plugin: NodeOffer::without_our_plugin(node),
+            with_our_plugin: Arc::new(NodeOffer::with_our_plugin(node)),
+            without_our_plugin: Arc::new(NodeOffer::without_our_plugin(node)),
         };
-        if self.by_node.get(node.name()).is_some_and(|known| **known == offer) {
+        let has_gpus = !offer.with_our_plugin.pools.is_empty() || !offer.without_our_plugin.pools.is_empty();
+        let host = has_gpus.then(|| Arc::new(Host::of(node)));
+        if self.by_node.get(node.name()).is_some_and(|known| *known.offer == offer && known.host == host) {
             return false;
         }
         if let Some(fault) = &offer.with_our_plugin.fault {
             warn!(node = node.name(), cause = fault.to_string(), remedy = published::REMEDY, "skipping a node's pools");
         }
-        let old_offer_has_gone = self.remove(node);
+        let removal_shows = self.remove(node);
         let offer = match self.node_counts.get_key_value(&offer) {
             Some((equal, _)) => equal.clone(),
             None => Arc::new(offer),
         };
-        self.by_node.insert(node.name().into(), offer.clone());
+        self.by_node.insert(node.name().into(), KnownNode { offer: offer.clone(), host });
         let count = self.node_counts.entry(offer).or_default();
         *count += 1;
-        old_offer_has_gone || *count == 1
+        removal_shows || has_gpus || *count == 1
     }
 
-    /// Returns whether no other node had its offer.
+    /// Returns whether the catalogs changed.
     fn remove(&mut self, node: &Node) -> bool {
-        let Some(offer) = self.by_node.remove(node.name()) else {
+        let Some(KnownNode { offer, host }) = self.by_node.remove(node.name()) else {
             return false;
         };
         let count = self.node_counts.get_mut(&offer).expect("each node's offer is counted");
@@ -98,15 +107,21 @@ impl Offers {
         if was_last {
             self.node_counts.remove(&offer);
         }
-        was_last
+        was_last || host.is_some()
     }
 
     fn catalogs(&self) -> Catalogs {
-        let distinct = || self.node_counts.keys();
         Catalogs {
-            with_our_plugin: distinct().map(|offer| offer.with_our_plugin.clone()).collect(),
-            without_our_plugin: distinct().map(|offer| offer.without_our_plugin.clone()).collect(),
+            with_our_plugin: self.catalog(|offer| &offer.with_our_plugin),
+            without_our_plugin: self.catalog(|offer| &offer.without_our_plugin),
         }
+    }
+
+    fn catalog(&self, side: fn(&Offer) -> &Arc<NodeOffer>) -> Catalog {
+        let host_offer =
+            |known: &KnownNode| Some(HostOffer { host: known.host.clone()?, offer: side(&known.offer).clone() });
+        let hosts = self.by_node.values().filter_map(host_offer).collect();
+        Catalog::new(self.node_counts.keys().map(|offer| side(offer).as_ref()), hosts)
     }
 }
 
@@ -174,8 +189,8 @@ mod tests {
 
     use super::*;
 
-    fn node(name: &str, gpus: u32) -> Node {
-        let node = json!({"metadata": {"name": name}, "status": {"capacity": {"nvidia.com/gpu": gpus}}});
+    fn node(name: &str, nic: u32) -> Node {
+        let node = json!({"metadata": {"name": name}, "status": {"capacity": {format!("example.com/nic{nic}"): 1}}});
         serde_json::from_value(node).unwrap()
     }
 
@@ -185,7 +200,7 @@ mod tests {
         assert!(offers.set(&node("a", 1)));
         assert!(!offers.set(&node("b", 1)));
         assert!(offers.set(&node("b", 2)));
-        assert!(offers.set(&node("a", 2)), "no node has one GPU any more");
+        assert!(offers.set(&node("a", 2)), "no node has the first NIC any more");
         assert!(!offers.remove(&node("a", 2)));
         assert!(offers.remove(&node("b", 2)));
         assert!(offers.node_counts.is_empty());

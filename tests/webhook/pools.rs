@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::api_server::{ApiServer, CONFIGURATION};
-use crate::replica::{Replica, cluster};
+use crate::replica::{Replica, cluster, review_of};
 use crate::wait::{until_contains, until_eq};
 
 /// Kubelet counts two GPUs there, whatever the pools say.
@@ -30,4 +30,19 @@ fn pools_that_cannot_be_used_are_skipped_and_logged() {
     let replica = Replica::ready(&api);
     assert_eq!(replica.max_count(), 2);
     until_contains(|| replica.log(), "its pool of nvidia.com/gpu has no cards");
+}
+
+#[test]
+fn the_warning_of_a_node_selector_follows_the_nodes_labels() {
+    let api = cluster("{}");
+    let pools = json!([{"count": 1, "cards": [{"model": "NVIDIA L4"}]}]).to_string();
+    api.merge("/api/v1/nodes/l4", &json!({"metadata": {"annotations": {"gpuslot.io/pools": pools}}}));
+    let replica = Replica::ready(&api);
+    let mut review = review_of(1);
+    review["request"]["object"]["spec"]["nodeSelector"] = json!({"zone": "a"});
+    let is_warned = || replica.review(&review).body.contains("matches the nodeSelector");
+    assert!(is_warned());
+
+    api.merge("/api/v1/nodes/l4", &json!({"metadata": {"labels": {"zone": "a"}}}));
+    until_eq(is_warned, false);
 }

@@ -1,5 +1,7 @@
 //! Which resource and which nodes each container gets, and whether one node can serve them all.
 
+use std::collections::BTreeSet;
+
 use crate::admission::catalog::NodeOffer;
 use crate::admission::denial::{ContainerRequest, Denial};
 use crate::admission::intent::{Ask, Intent};
@@ -7,6 +9,7 @@ use crate::admission::placement::{MAX_TERMS, Placement};
 use crate::admission::resolve::{Fit, Resolution, resolve};
 use crate::admission::site::Site;
 use crate::admission::source::Source;
+use crate::admission::template::PodSpec;
 use crate::admission::warning::{Warning, Warnings};
 use crate::gpu::GpuType;
 use crate::k8s::demand::Demand;
@@ -50,7 +53,37 @@ pub fn grants<'a>(intent: &Intent, site: &Site<'a>, warnings: &mut Warnings) -> 
             warnings.add(Warning::WaitsForNode(grant.ask.request.clone()));
         }
     }
+    if let Some(warning) = misfit(&grants.each, &intent.pod.spec, site) {
+        warnings.add(warning);
+    }
     Ok(grants)
+}
+
+/// A warning if the nodes that the pod names cannot serve it. It is no denial, since such a node may be starting.
+fn misfit(grants: &[Grant], spec: &PodSpec, site: &Site) -> Option<Warning> {
+    let is_bound = !spec.node_name.is_empty();
+    // A plain limit with a selector is the usual way to wait for a pool that scales from zero.
+    let needs_check = |grant: &&Grant| {
+        is_bound
+            || (!spec.node_selector.is_empty() && !grant.ask.is_plain() && matches!(grant.resolution.fit, Fit::Now))
+    };
+    let mut to_check = grants.iter().filter(needs_check).peekable();
+    to_check.peek()?;
+    let offers: BTreeSet<_> = site.catalog.offers_selected_by(spec).collect();
+    let unmet = to_check.find(|grant| !offers.iter().any(|offer| serves(offer, grant)))?;
+    let request = unmet.ask.request.clone();
+    Some(if is_bound {
+        Warning::NamedNodeFallsShort { node: spec.node_name.clone(), request }
+    } else {
+        Warning::SelectedNodesFallShort(request)
+    })
+}
+
+fn serves(offer: &NodeOffer, Grant { ask, resolution }: &Grant) -> bool {
+    let Some(pool) = offer.pool(&resolution.resource) else {
+        return false;
+    };
+    pool.count >= ask.count() && (resolution.names_nodes || resolution.pools.contains(&pool))
 }
 
 fn resolution_of<'a>(ask: &Ask, site: &Site<'a>) -> Result<Resolution<'a>, Denial> {

@@ -26,6 +26,8 @@ pub struct Resolution<'a> {
     pub pools: Vec<&'a Pool>,
     /// Nodes that are not up yet may meet it, so the known pools prove nothing.
     pub is_open_ended: bool,
+    /// A type of it means nodes and not cards, so `pools` may lack some that fit.
+    pub names_nodes: bool,
     pub fit: Fit,
 }
 
@@ -48,6 +50,7 @@ impl<'a> Resolution<'a> {
             tolerations: Vec::new(),
             pools: site.catalog.pools().filter(|pool| pool.resource == *resource).collect(),
             is_open_ended: !site.catalog.has_resource(resource),
+            names_nodes: false,
             fit: Fit::Now,
         }
     }
@@ -78,6 +81,7 @@ pub fn resolve<'a>(
         terms: terms::selecting(&search, resource, &pools),
         tolerations: search.tolerations(),
         is_open_ended: search.any_node_may_come() || search.declared_under(resource).next().is_some(),
+        names_nodes: search.names_nodes(),
         pools,
         fit,
     })

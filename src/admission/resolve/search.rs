@@ -55,8 +55,12 @@ impl<'a> Search<'a> {
 
     /// Whether nodes of the type are up, and the policy tells of no other nodes of it.
     pub fn type_is_up(&self) -> bool {
-        self.alternatives.iter().all(|one| one.node_selector.is_empty())
-            && self.site.catalog.cards().any(|card| self.has_type(card))
+        !self.names_nodes() && self.site.catalog.cards().any(|card| self.has_type(card))
+    }
+
+    /// Whether some alternative has a node selector.
+    pub fn names_nodes(&self) -> bool {
+        self.alternatives.iter().any(|one| !one.node_selector.is_empty())
     }
 
     /// Whether any GPU will do, and nodes of unknown size may come: none is up, or the site has pools that scale from

@@ -304,3 +304,27 @@ fn a_declared_resource_counts_as_a_gpu_while_no_node_has_it() {
     assert_eq!(container["env"], Value::Null, "the guard would hide its GPUs");
     assert_eq!(cluster.admitted(&admitted), admitted);
 }
+
+#[test]
+fn a_node_name_or_selector_that_cannot_serve_the_request_gets_a_warning() {
+    let cluster = Cluster::new("types: {a100: {}, big: {nodeSelector: {gpuslot.io/count: '1'}}}");
+    let warnings = |mut pod: Value, field: &str, value: Value| {
+        pod["spec"][field] = value;
+        cluster.create(&pod).unwrap().warnings
+    };
+    let bound = |pod, node: &str| warnings(pod, "nodeName", node.into());
+    for (pod, node) in
+        [(asking("h100"), "a100"), (asking("a100"), "h100"), (asking("3"), "l40s"), (limited(GPU, "1"), "cpu")]
+    {
+        let warnings = bound(pod, node);
+        assert!(warnings.contains(&format!("the nodeName \"{node}\" names no node that can give")), "{warnings}");
+    }
+    assert_eq!(bound(asking("h100:8"), "h100"), "");
+    assert_eq!(bound(limited(GPU, "2"), "l40s"), "");
+    assert!(!bound(asking("big"), "h100").contains("nodeName"));
+
+    let selecting = |pod, label: &str| warnings(pod, "nodeSelector", json!({label: "true"}));
+    assert!(selecting(asking("h100"), "gpuslot.io/type.l40s").contains("matches the nodeSelector can give \"h100:1\""));
+    assert_eq!(selecting(asking("h100|l40s"), "gpuslot.io/type.l40s"), "");
+    assert_eq!(selecting(limited(GPU, "1"), "pool-that-scales-from-zero"), "");
+}
