@@ -96,7 +96,8 @@ pub struct ContainerRequest {
 /// How to make one model of a mixed node reachable.
 pub fn gpu_resources_advice(type_name: &str) -> String {
     format!(
-        "give them a resource of their own with the chart value gpuResources: [{{name: gpuslot.io/{type_name}, types: [{type_name}]}}]"
+        "give them a resource of their own with the chart value gpuResources: [{{name: gpuslot.io/{type_name}, types: [{type_name}]}}], \
+         and add that name to every GPU quota"
     )
 }
 
