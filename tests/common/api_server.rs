@@ -24,7 +24,7 @@ pub const CONFIGURATION: &str = "/apis/admissionregistration.k8s.io/v1/mutatingw
 pub struct ApiServer {
     store: Arc<Mutex<Store>>,
     folder: TempDir,
-    _runtime: Runtime,
+    runtime: Runtime,
 }
 
 #[derive(Default)]
@@ -50,10 +50,14 @@ impl ApiServer {
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let folder = tempfile::tempdir().unwrap();
         write_kubeconfig(folder.path(), &format!("http://{}", listener.local_addr().unwrap()));
-        let store = Arc::<Mutex<Store>>::default();
-        let router = Router::new().fallback(answer).with_state(store.clone());
-        runtime.spawn(axum::serve(listener, router).into_future());
-        Self { store, folder, _runtime: runtime }
+        let server = Self { store: Arc::default(), folder, runtime };
+        server.runtime.spawn(axum::serve(listener, server.router()).into_future());
+        server
+    }
+
+    /// For a test that serves the same objects in a way of its own.
+    pub fn router(&self) -> Router {
+        Router::new().fallback(answer).with_state(self.store.clone())
     }
 
     /// Its namespace is `gpuslot`.
