@@ -11,6 +11,7 @@ use crate::arguments::Arguments;
 use crate::binding::{Binding, BindingError};
 use crate::claim::{self, ClaimError};
 use crate::gpus::{AtHand, Gpu, NamedTwice, Source};
+use crate::message::say;
 use crate::rank::Rank;
 
 // As `timeout` and `env` have them, so that they stand apart from the command's own.
@@ -55,7 +56,7 @@ pub fn run() -> ExitCode {
         }
     };
     let failure = become_command(&arguments);
-    eprintln!("gpuslot-run: {failure}");
+    say(&failure);
     failure.exit_status().into()
 }
 
@@ -85,8 +86,8 @@ fn bind(arguments: &Arguments, command: &mut Command) -> Result<(), Failure> {
         Some(count) => {
             at_hand.identify();
             let claimed = claim::claim(&at_hand.gpus, count, &arguments.lock_dir, arguments.timeout)?;
-            command.env(claim::HELD_VARIABLE, claim::held_with(&claimed));
-            claimed
+            command.envs(claimed.variables);
+            claimed.gpus
         }
         None => at_hand.gpus.iter().collect(),
     };
@@ -127,5 +128,5 @@ fn print_binding(rank: &Rank, chosen: &[&Gpu], at_hand: &AtHand) {
         Err(_) => String::new(),
     };
     let share = format!("{} of the {} GPUs of {}", chosen.len(), at_hand.gpus.len(), at_hand.source);
-    eprintln!("gpuslot-run: {who}CUDA_VISIBLE_DEVICES={} ({share})", visible_devices(chosen));
+    say(format!("{who}CUDA_VISIBLE_DEVICES={} ({share})", visible_devices(chosen)));
 }

@@ -11,6 +11,8 @@ mod gpus;
 #[cfg(target_os = "linux")]
 mod launch;
 #[cfg(target_os = "linux")]
+mod message;
+#[cfg(target_os = "linux")]
 mod number;
 #[cfg(target_os = "linux")]
 mod rank;

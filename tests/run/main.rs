@@ -3,10 +3,15 @@
 mod binding;
 mod claims;
 mod crowd;
+mod first_release;
+mod holding;
+mod task;
+mod turns;
 #[path = "../common/wait.rs"]
 #[expect(dead_code, reason = "these tests use a part of it")]
 mod wait;
 
+use std::path::PathBuf;
 use std::process::{Command, Output};
 
 use nvml_sim::machines::{self, H100};
@@ -27,11 +32,15 @@ impl Machine {
         Self { folder, uuids: machine.uuids_in_pci_order() }
     }
 
+    fn locks(&self) -> PathBuf {
+        self.folder.path().join("locks")
+    }
+
     /// `line` is variables, then options, parted by spaces.
     fn command(&self, line: &str, script: &str) -> Command {
         let mut command = Command::new(RUN);
         command.env_clear().env("PATH", "/usr/bin:/bin").current_dir(self.folder.path());
-        command.env("GPUSLOT_HOST_ROOT", self.folder.path()).env("GPUSLOT_LOCK_DIR", self.folder.path().join("locks"));
+        command.env("GPUSLOT_HOST_ROOT", self.folder.path()).env("GPUSLOT_LOCK_DIR", self.locks());
         for word in line.split_whitespace() {
             match word.split_once('=') {
                 Some((name, value)) if !word.starts_with('-') => command.env(name, value),
@@ -61,5 +70,11 @@ impl Machine {
         assert!(message.contains(cause), "{line}: {message}");
         assert_eq!(output.status.code(), Some(status), "{line}");
         assert_eq!(output.stdout, b"", "{line}: the command started");
+    }
+
+    /// Runs a command that does nothing, again and again, until it is refused for that cause.
+    #[track_caller]
+    fn await_refusal(&self, line: &str, cause: &str) {
+        wait::until_contains(|| String::from_utf8_lossy(&self.output(line, "true").stderr).into(), cause);
     }
 }

@@ -27,14 +27,12 @@ pub fn keys_of(gpu: &Gpu) -> Vec<Key> {
 }
 
 /// What the command must find in [`HELD_VARIABLE`].
-pub fn held_with(claimed: &[&Gpu]) -> String {
+pub fn held_with<'a>(claimed: impl Iterator<Item = &'a Key>) -> String {
     let mut held = Vec::new();
     if let Ok(by_outer_claims) = std::env::var(HELD_VARIABLE) {
         held.push(by_outer_claims);
     }
-    for gpu in claimed {
-        held.extend(keys_of(gpu).iter().map(Key::to_string));
-    }
+    held.extend(claimed.map(Key::to_string));
     held.join(",")
 }
 

@@ -1,67 +1,52 @@
-//! How a claim waits: it says so once, and gives up with [`TimedOut`] when its time is over.
+//! When a waiting claim looks again, speaks, and gives up.
 
-use std::io;
-use std::io::ErrorKind::TimedOut;
-use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use super::lock_file::LockFile;
+use crate::message;
 
 /// The kernel can wait for one lock, but not for the first of several.
 const POLL_PERIOD: Duration = Duration::from_millis(10);
-/// A claim that is only passing through holds a lock for less than this, which is not worth a message.
+/// Those ahead may all be killed at once.
+const MAX_PAUSE: Duration = Duration::from_secs(1);
+/// A wait that is over sooner is not worth a message.
 const QUIET_TIME: Duration = Duration::from_millis(100);
+/// Each later message comes after twice the time, so that a long wait in a busy queue does not fill a log.
+const SECOND_MESSAGE_TIME: Duration = Duration::from_secs(5);
 
 pub struct Wait {
     began: Instant,
-    timeout: Option<Duration>,
-    /// `None` once it has been printed.
-    announcement: Option<String>,
+    timeout: Duration,
+    /// Since `began`.
+    next_message_time: Duration,
+    last_message: String,
 }
 
 impl Wait {
-    pub fn new(timeout: Option<Duration>, announcement: String) -> Self {
-        Self { began: Instant::now(), timeout, announcement: Some(announcement) }
+    pub fn new(timeout: Option<Duration>) -> Self {
+        let timeout = timeout.unwrap_or(Duration::MAX);
+        Self { began: Instant::now(), timeout, next_message_time: QUIET_TIME, last_message: String::new() }
     }
 
-    /// Pauses between two looks at the GPUs.
-    pub fn pause(&mut self) -> io::Result<()> {
-        if self.time_left().is_zero() {
-            return Err(TimedOut.into());
-        }
-        self.announce();
-        std::thread::sleep(POLL_PERIOD);
-        Ok(())
+    pub fn time_left(&self) -> Duration {
+        self.timeout.saturating_sub(self.began.elapsed())
     }
 
-    /// Returns the file once it is locked.
-    pub fn lock(&mut self, file: LockFile) -> io::Result<LockFile> {
-        if file.try_lock()? {
-            return Ok(file);
-        }
-        // The kernel's wait has no timeout, so another thread does it.
-        let (sender, receiver) = mpsc::channel();
-        std::thread::spawn(move || sender.send(file.lock()));
-        if let Ok(locked) = receiver.recv_timeout(QUIET_TIME) {
-            return locked;
-        }
-        self.announce();
-        match receiver.recv_timeout(self.time_left()) {
-            Ok(locked) => locked,
-            Err(_) => Err(TimedOut.into()),
-        }
+    /// The further back a claim is in line, the less often it looks.
+    pub fn pause(&self, places_back: u32, at_most: Duration) {
+        let pause = POLL_PERIOD * places_back.saturating_mul(2).max(1);
+        std::thread::sleep(pause.min(MAX_PAUSE).min(at_most).min(self.time_left()));
     }
 
-    fn time_left(&self) -> Duration {
-        match self.timeout {
-            Some(timeout) => timeout.saturating_sub(self.began.elapsed()),
-            None => Duration::MAX,
-        }
+    pub fn is_time_to_speak(&self) -> bool {
+        self.began.elapsed() >= self.next_message_time
     }
 
-    fn announce(&mut self) {
-        if let Some(text) = self.announcement.take() {
-            eprintln!("gpuslot-run: {text}");
+    /// Prints it, unless that is what it said last.
+    pub fn say(&mut self, message: String) {
+        self.next_message_time = SECOND_MESSAGE_TIME.max(self.began.elapsed() * 2);
+        if message != self.last_message {
+            message::say(&message);
+            self.last_message = message;
         }
     }
 }
