@@ -136,9 +136,18 @@ pub fn answer(
             Response::denying(request.uid, &denial)
         }
     };
-    let outcome = response.outcome();
-    let answer = Answer { api_version: "admission.k8s.io/v1", kind: "AdmissionReview", response };
-    Ok((outcome, serde_json::to_vec(&answer)?))
+    Ok((response.outcome(), response.into_json()?))
+}
+
+/// The denial of a review that is over `max_bytes`. JSON takes six bytes for a `<`, so an object that the API server
+/// accepts can cause one, and a fault would let it through unguarded. `None` if `head` does not show its UID.
+pub fn deny_unread(head: &[u8], max_bytes: usize) -> Option<Vec<u8>> {
+    let head = String::from_utf8_lossy(head);
+    let (_, rest) = head.split_once(r#""request":{"uid":""#)?;
+    let (uid, _) = rest.split_once('"')?;
+    let denial = Denial::TooLarge { what: "MiB of JSON in its review", limit: max_bytes >> 20 };
+    info!(cause = denial.to_string(), "denied");
+    Response::denying(uid.into(), &denial).into_json().ok()
 }
 
 impl Request<'_> {
@@ -181,6 +190,10 @@ impl Response {
 
     fn denying(uid: String, denial: &Denial) -> Self {
         Self { uid, status: Some(Status { code: 400, message: denial.to_string() }), ..Self::default() }
+    }
+
+    fn into_json(self) -> serde_json::Result<Vec<u8>> {
+        serde_json::to_vec(&Answer { api_version: "admission.k8s.io/v1", kind: "AdmissionReview", response: self })
     }
 
     fn outcome(&self) -> Outcome {

@@ -12,7 +12,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 
 use super::review::{self, Outcome};
-use super::uploads::{MAX_SMALL_BODY, UploadError};
+use super::uploads::{MAX_BODY, MAX_SMALL_BODY, UploadError};
 use super::{Webhook, heap};
 use crate::admission::Site;
 use crate::api::settings::GuardMode;
@@ -37,10 +37,10 @@ enum Fault {
 impl IntoResponse for Fault {
     fn into_response(self) -> Response {
         let status = match self {
-            Self::Upload(UploadError::TooLarge) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Upload(UploadError::TooLarge { .. }) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Upload(UploadError::Stalled) | Self::TooSlow => StatusCode::REQUEST_TIMEOUT,
             Self::Starting => StatusCode::SERVICE_UNAVAILABLE,
-            Self::Malformed(_) => StatusCode::BAD_REQUEST,
+            Self::Upload(UploadError::Broken) | Self::Malformed(_) => StatusCode::BAD_REQUEST,
         };
         // The rest of the body may still be on its way.
         (status, [(CONNECTION, "close")], self.to_string()).into_response()
@@ -77,7 +77,13 @@ async fn receive_and_answer(
     body: Body,
     forced_mode: Option<GuardMode>,
 ) -> Result<Vec<u8>, Fault> {
-    let upload = webhook.uploads.receive(body).await?;
+    let upload = match webhook.uploads.receive(body).await {
+        Err(UploadError::TooLarge { head }) if let Some(json) = review::deny_unread(&head, MAX_BODY) => {
+            webhook.metrics.count(Outcome::Denied, Duration::ZERO);
+            return Ok(json);
+        }
+        received => received?,
+    };
     if !upload.is_large() {
         let json = answer(webhook, &upload.bytes, forced_mode)?;
         if json.len() > MAX_SMALL_BODY {

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use axum::body::{Body, HttpBody};
+use axum::body::{Body, BodyDataStream};
 use futures::StreamExt;
 use tokio::sync::watch;
 
 /// The API server takes objects of up to 3 MiB, and the review of an update carries two.
-const MAX_BODY: usize = 7 << 20;
+pub const MAX_BODY: usize = 7 << 20;
 /// Bodies up to this size need no room, so they never wait.
 pub const MAX_SMALL_BODY: usize = 64 << 10;
+/// What is kept of a body that is too large. The API server writes the review's UID within it.
+const HEAD_SIZE: usize = 512;
 /// The bytes that larger bodies share. The oldest may go beyond it, or all could wait for each other half received.
 const ROOM: usize = 2 * MAX_BODY;
 /// How long a sender may keep us waiting, in all, before it loses its room to one that needs it. A review that fails
@@ -19,8 +21,11 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum UploadError {
-    #[error("a review must arrive whole, and take at most {} MiB", MAX_BODY >> 20)]
-    TooLarge,
+    #[error("a review must arrive whole")]
+    Broken,
+    /// With its first bytes.
+    #[error("a review may take at most {} MiB", MAX_BODY >> 20)]
+    TooLarge { head: Vec<u8> },
     #[error("the review stalled for {} s while others needed its memory", PATIENCE.as_secs())]
     Stalled,
 }
@@ -55,9 +60,6 @@ struct Booking {
 impl Uploads {
     /// Room is booked as bytes come, so a length that is only claimed takes none.
     pub async fn receive(&self, body: Body) -> Result<Upload, UploadError> {
-        if body.size_hint().lower() > MAX_BODY as u64 {
-            return Err(UploadError::TooLarge);
-        }
         let mut chunks = body.into_data_stream();
         let mut upload = Upload { bytes: Vec::new(), booking: None };
         let mut patience = PATIENCE;
@@ -72,10 +74,10 @@ impl Uploads {
             let Some(chunk) = chunk else {
                 return Ok(upload);
             };
-            let chunk = chunk.map_err(|_| UploadError::TooLarge)?;
+            let chunk = chunk.map_err(|_| UploadError::Broken)?;
             let size = upload.bytes.len() + chunk.len();
             if size > MAX_BODY {
-                return Err(UploadError::TooLarge);
+                return Err(discard(upload, chunks).await);
             }
             if size > MAX_SMALL_BODY {
                 upload.booking.get_or_insert_with(|| self.new_booking()).grow_to(size).await;
@@ -98,6 +100,14 @@ impl Uploads {
         tokio::time::sleep(patience).await;
         let _ = self.0.subscribe().wait_for(|ledger| ledger.bookings.values().any(|booked| booked.needs_more)).await;
     }
+}
+
+/// Reads to the end, since a sender that is cut off would miss the answer.
+async fn discard(upload: Upload, mut rest: BodyDataStream) -> UploadError {
+    let head = upload.bytes.iter().copied().take(HEAD_SIZE).collect();
+    drop(upload);
+    while let Some(Ok(_)) = rest.next().await {}
+    UploadError::TooLarge { head }
 }
 
 impl Upload {

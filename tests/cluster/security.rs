@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::lab::*;
 use crate::objects::*;
+use crate::wait::until_contains;
 
 #[test]
 fn a_plugins_token_changes_only_its_own_node() {
@@ -61,6 +62,17 @@ fn the_webhook_writes_only_its_own_secret_and_configuration() {
         let line = format!("{as_webhook} {verb} -f - --validate=false");
         run("kubectl", &line.split(' ').collect::<Vec<_>>(), &other).fails_with("forbidden");
     }
+}
+
+/// The API server writes each `<` as six bytes. kubectl would too, so the pod is sent as it is.
+#[test]
+fn a_pod_whose_review_is_too_large_is_denied_and_does_not_skip_the_guard() {
+    let lab = Lab::using(&[]);
+    let pod = from_nextflow(pod("task")).with("/spec/containers/0/args", json!(["<".repeat(1_300_000)]));
+    let path = format!("/api/v1/namespaces/{}/pods?dryRun=All", lab.namespace);
+    // On a busy machine the API server's 3 s may run out first.
+    let complaint = || run("kubectl", &["create", "--raw", &path, "-f", "-"], &pod.to_string()).err;
+    until_contains(complaint, "more than 7 MiB of JSON in its review");
 }
 
 #[test]

@@ -21,11 +21,11 @@ fn it_is_unready_and_reviews_nothing_until_it_knows_the_nodes() {
 }
 
 #[test]
-fn a_review_that_is_too_large_or_malformed_is_a_fault_and_no_denial() {
+fn a_body_that_is_no_review_is_a_fault_and_no_denial() {
     let api = cluster("{}");
     let replica = Replica::ready(&api);
-    let large = replica.post(8 << 20, "");
-    assert_eq!((large.status, large.body.as_str()), (413, "a review must arrive whole, and take at most 7 MiB"));
+    let large = replica.post(8 << 20, &" ".repeat(8 << 20));
+    assert_eq!((large.status, large.body.as_str()), (413, "a review may take at most 7 MiB"));
     let malformed = replica.post(2, "{}");
     assert_eq!(malformed.status, 400);
     assert!(malformed.body.contains("missing field `request`"), "{malformed:?}");
