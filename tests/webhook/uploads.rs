@@ -1,6 +1,7 @@
 //! Large reviews, beside senders that stall.
 
 use std::io::{Read, Write};
+use std::sync::mpsc;
 
 use serde_json::Value;
 
@@ -46,8 +47,15 @@ fn an_upload_that_stalls_loses_its_room_to_one_that_needs_it() {
         stream.flush().unwrap();
         stream
     };
-    let (oldest, _second) = (stall(), stall());
+    let stalled = [stall(), stall()];
     assert_eq!(replica.review(&review_of_size(MAX_BODY - 1000)).status, 200);
-    let reply = exchange(oldest, "");
-    assert_eq!((reply.status, reply.body.as_str()), (408, "the review stalled for 1 s while others needed its memory"));
+
+    let (sender, replies) = mpsc::channel();
+    for mut stream in stalled {
+        let sender = sender.clone();
+        std::thread::spawn(move || sender.send(std::io::read_to_string(&mut stream).unwrap_or_default()));
+    }
+    let first = replies.recv().unwrap();
+    assert!(first.ends_with("the review stalled for 1 s while others needed its memory"), "{first}");
+    assert!(first.starts_with("HTTP/1.1 408"), "{first}");
 }
