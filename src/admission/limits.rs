@@ -13,6 +13,7 @@ const MAX_CONTAINERS: usize = 10_000;
 /// An empty one takes 2 bytes of JSON, and hundreds once it is parsed.
 const MAX_MAPS_AND_LISTS: usize = 100_000;
 const MAX_VALUES: usize = 500_000;
+const MAX_UNCOUNTED_BYTES: usize = 32 << 10;
 
 /// What a JSON text holds.
 #[derive(Default)]
@@ -34,21 +35,18 @@ struct Metadata<'a> {
     managed_fields: &'a RawValue,
 }
 
-/// To be called before the object is parsed. `managedFields` does not count, since that is never parsed.
-pub fn check_size(object: &RawValue) -> Result<(), Denial> {
-    if object.get().len() <= MAX_MAPS_AND_LISTS {
-        return Ok(());
+/// To be called before anything is parsed. An update's two objects count together, since both are in memory.
+pub fn check_size<'a>(objects: impl IntoIterator<Item = &'a RawValue>) -> Result<(), Denial> {
+    let mut maps_and_lists = 0;
+    let mut commas = 0;
+    for object in objects {
+        let census = Census::of_parsed_part(object);
+        maps_and_lists += census.maps_and_lists;
+        commas += census.commas;
     }
-    let whole = Census::of(object);
-    let skipped = match serde_json::from_str(object.get()) {
-        Ok(Object { metadata }) => Census::of(metadata.managed_fields),
-        Err(_) => Census::default(),
-    };
-    let maps_and_lists = whole.maps_and_lists - skipped.maps_and_lists;
-    // Each value follows a comma, or is the first in its map or list.
-    let values = maps_and_lists + whole.commas - skipped.commas;
     at_most(maps_and_lists, MAX_MAPS_AND_LISTS, "maps and lists")?;
-    at_most(values, MAX_VALUES, "values")
+    // Each value follows a comma, or is the first in its map or list.
+    at_most(maps_and_lists + commas, MAX_VALUES, "values")
 }
 
 pub(super) fn check_containers(pod: &PodTemplate) -> Result<(), Denial> {
@@ -67,6 +65,19 @@ fn at_most(count: usize, limit: usize, what: &'static str) -> Result<(), Denial>
 }
 
 impl Census {
+    /// `managedFields` is never parsed. A small object is not worth counting.
+    fn of_parsed_part(object: &RawValue) -> Self {
+        if object.get().len() <= MAX_UNCOUNTED_BYTES {
+            return Self::default();
+        }
+        let whole = Self::of(object);
+        let Ok(Object { metadata }) = serde_json::from_str(object.get()) else {
+            return whole;
+        };
+        let skipped = Self::of(metadata.managed_fields);
+        Self { maps_and_lists: whole.maps_and_lists - skipped.maps_and_lists, commas: whole.commas - skipped.commas }
+    }
+
     fn of(json: &RawValue) -> Self {
         let mut census = Self::default();
         let mut is_in_string = false;

@@ -68,7 +68,7 @@ fn preview_patched(
     site: &Site,
 ) -> Result<Preview, PreviewError> {
     let json = raw(object);
-    limits::check_size(&json)?;
+    limits::check_size([&*json])?;
     let workload = Workload::read(kind, &json)?;
     if workload.templates.iter().any(|template| template.spec.containers.is_empty()) {
         return Err(PreviewError::NoContainers);

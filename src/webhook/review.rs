@@ -152,7 +152,7 @@ pub fn deny_unread(head: &[u8], max_bytes: usize) -> Option<Vec<u8>> {
 
 impl Request<'_> {
     fn verdict(&self, context: &Context, site: &Site) -> Result<Result<Admitted, Denial>, Unreadable> {
-        if let Err(denial) = self.object.into_iter().chain(self.old_object).try_for_each(limits::check_size) {
+        if let Err(denial) = limits::check_size(self.object.into_iter().chain(self.old_object)) {
             return Ok(Err(denial));
         }
         Ok(match self.change()? {

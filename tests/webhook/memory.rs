@@ -52,3 +52,26 @@ fn a_review_of_millions_of_empty_containers_is_denied_before_it_is_parsed() {
     );
     assert!(replica.memory("VmHWM") < 100, "{} MiB", replica.memory("VmHWM"));
 }
+
+/// A map of one key is the dearest thing to parse, and an update of a suspended Job makes a copy of its template.
+#[test]
+fn the_dearest_update_that_is_read_fits_in_the_replicas_limit() {
+    let api = cluster("{}");
+    let replica = Replica::ready(&api);
+    let job = |terms: usize| {
+        let required = json!({"nodeSelectorTerms": vec![json!({"a": 0}); terms]});
+        let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}});
+        let metadata = json!({"annotations": {"gpuslot.io/resolved": "no GPU"}});
+        json!({"spec": {"suspend": true, "template": {"metadata": metadata, "spec": {"affinity": affinity}}}})
+    };
+    let is_allowed = |sent: usize, stored: usize| {
+        let kind = json!({"group": "batch", "kind": "Job"});
+        let request =
+            json!({"uid": "1", "kind": kind, "operation": "UPDATE", "object": job(sent), "oldObject": job(stored)});
+        let answer: Value = serde_json::from_str(&replica.review(&json!({"request": request})).body).unwrap();
+        answer["response"]["allowed"] == true
+    };
+    assert!(is_allowed(99_000, 0));
+    assert!(!is_allowed(99_000, 99_000));
+    assert!(replica.memory("VmHWM") < 200, "{} MiB", replica.memory("VmHWM"));
+}

@@ -71,7 +71,7 @@ fn a_pod_may_have_ten_thousand_containers() {
 #[test]
 fn only_the_structure_that_is_parsed_counts_towards_an_objects_size() {
     let check =
-        |object: Value| limits::check_size(&to_raw_value(&object).unwrap()).map_err(|denial| denial.to_string());
+        |object: Value| limits::check_size([&*to_raw_value(&object).unwrap()]).map_err(|denial| denial.to_string());
     let maps = json!(vec![json!({}); 100_000]);
     assert!(check(json!({"spec": maps})).unwrap_err().contains("more than 100000 maps and lists"));
     assert!(check(json!({"spec": vec![0; 500_000]})).unwrap_err().contains("more than 500000 values"));
