@@ -64,7 +64,7 @@ impl Tracker {
     /// `at_start` is what kubelet listed before we registered.
     pub async fn run(mut self, client: Client, node: String, at_start: Vec<ListedPod>) -> Result<()> {
         // A node without GPUs costs the API server no watch on its pods.
-        self.snapshots.wait_for(|snapshot| !snapshot.resources().is_empty()).await?;
+        self.snapshots.wait_for(|snapshot| !snapshot.devices.is_empty()).await?;
         let mut events = watch_all(Api::<Pod>::all(client), &format!("spec.nodeName={node}"));
         let mut pods = Pods {
             index: PodIndex::new(at_start),
@@ -75,7 +75,7 @@ impl Tracker {
         };
         let mut sent = None;
         loop {
-            pods.index.add_resources(self.snapshots.borrow_and_update().resources());
+            pods.index.add_resources(self.snapshots.borrow_and_update().listing.resources());
             tokio::select! {
                 Some(event) = events.next() => self.on_event(event, &mut pods).await?,
                 changed = self.snapshots.changed() => changed?,

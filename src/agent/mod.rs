@@ -25,7 +25,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use kube::Client;
 use tokio::sync::{mpsc, watch};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -45,6 +45,10 @@ use store::Store;
 
 /// Time outs are looked at this often even if nothing else happens. The driver's polls come sooner.
 const TICK_PERIOD: Duration = Duration::from_secs(5);
+/// In its place, while a device is being withdrawn.
+const WITHDRAWAL_TICK_PERIOD: Duration = Duration::from_millis(100);
+/// Kubelet may have been making a report as it heard that the GPUs are gone, and then the count must be lowered again.
+const LAST_REPORT_TIME: Duration = Duration::from_millis(500);
 const QUEUE_LENGTH: usize = 64;
 
 pub struct Agent {
@@ -107,24 +111,42 @@ impl Agent {
         self.tasks.spawn(name, task);
     }
 
-    /// Runs until `stop`, and then tells the scheduler that the GPUs are going.
+    /// Runs until `stop`, and then withdraws the GPUs.
     pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<()> {
         let mut stop = pin!(stop);
         loop {
-            let first = tokio::select! {
-                input = timeout(TICK_PERIOD, self.inputs.recv()) => input.ok().flatten().unwrap_or(Input::Tick),
-                failure = self.tasks.failure() => return Err(failure),
-                () = &mut stop => break,
-            };
-            self.state.apply(first, now())?;
-            while let Ok(input) = self.inputs.try_recv() {
-                self.state.apply(input, now())?;
+            tokio::select! {
+                outcome = self.take_inputs() => outcome?,
+                () = &mut stop => return self.leave().await,
             }
-            self.outputs.update(&self.state);
         }
+    }
+
+    /// Waits for one batch of inputs, and publishes what follows from it.
+    async fn take_inputs(&mut self) -> Result<()> {
+        let period = if self.state.is_withdrawing() { WITHDRAWAL_TICK_PERIOD } else { TICK_PERIOD };
+        let first = tokio::select! {
+            input = timeout(period, self.inputs.recv()) => input.ok().flatten().unwrap_or(Input::Tick),
+            failure = self.tasks.failure() => return Err(failure),
+        };
+        self.state.apply(first, now())?;
+        while let Ok(input) = self.inputs.try_recv() {
+            self.state.apply(input, now())?;
+        }
+        self.outputs.update(&self.state);
+        Ok(())
+    }
+
+    async fn leave(mut self) -> Result<()> {
         info!("stopping");
+        self.state.apply(Input::Leaving, now())?;
+        self.outputs.update(&self.state);
+        while self.state.is_withdrawing() {
+            self.take_inputs().await?;
+        }
         if let Some(publishing) = self.publishing.take() {
             publishing.stop().await;
+            sleep(LAST_REPORT_TIME).await;
         }
         Ok(())
     }
@@ -212,6 +234,8 @@ impl Agent {
         let address = self.address(client.default_namespace());
         let cluster = Cluster::watch(&mut self.tasks, client, name);
         self.spawn("reading the Node and the GpuNode", cluster.clone().pass_on_requests(through_facts));
+        self.spawn("following the Node", cluster.clone().pass_on_node(self.inputs()));
+        self.spawn("lowering counts", publish::counts::keep_low(cluster.clone(), self.outputs.counts.subscribe()));
         let (snapshots, saved) = (self.snapshots(), self.outputs.saved.subscribe());
         self.publishing = Some(Publishing::start(&mut self.tasks, cluster, address, snapshots, saved));
         Ok(())

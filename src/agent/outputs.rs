@@ -9,10 +9,11 @@ use crate::api::gpu_node::Phase;
 use crate::gpu::WatchConfig;
 use crate::node::delivery::Needs;
 use crate::node::events::{Event, EventRecorder};
-use crate::node::{Figures, NodeState, SavedState, Snapshot};
+use crate::node::{Counts, Figures, NodeState, SavedState, Snapshot};
 
 pub struct Outputs {
     pub snapshot: watch::Sender<Snapshot>,
+    pub counts: watch::Sender<Counts>,
     pub figures: watch::Sender<Figures>,
     pub watch_config: watch::Sender<WatchConfig>,
     pub needs: watch::Sender<Option<Needs>>,
@@ -36,6 +37,7 @@ impl Outputs {
     pub fn new(state: &NodeState) -> Self {
         Self {
             snapshot: watch::Sender::default(),
+            counts: watch::Sender::default(),
             figures: watch::Sender::default(),
             watch_config: watch::Sender::new(state.watch_config()),
             needs: watch::Sender::default(),
@@ -48,6 +50,7 @@ impl Outputs {
     }
 
     pub fn update(&mut self, state: &NodeState) {
+        publish(&self.counts, state.counts());
         let snapshot = state.snapshot();
         // A node that has never had a GPU gets no fault file.
         let has_gpus_to_save = !matches!(snapshot.phase, Phase::Starting | Phase::NoGpus);

@@ -12,7 +12,7 @@ use crate::node::{Grant, Offer, Refusal};
 pub fn device_list(offer: &Offer) -> ListAndWatchResponse {
     let mut devices = Vec::new();
     for device in &offer.devices {
-        let health = if offer.is_available(device) { "Healthy" } else { "Unhealthy" };
+        let health = if device.standing.is_healthy() { "Healthy" } else { "Unhealthy" };
         let topology = device.gpu.numa.map(|id| TopologyInfo { nodes: vec![NumaNode { id: id.into() }] });
         for id in device.ids() {
             devices.push(Device { id: id.to_string(), health: health.into(), topology: topology.clone() });

@@ -75,7 +75,7 @@ impl Registrar {
     async fn reconcile(&mut self) -> Result<()> {
         self.folder.renew();
         self.notice_restart();
-        let wanted = self.front_end.snapshots.borrow().resources();
+        let wanted = self.front_end.snapshots.borrow().listing.resources();
         let count_before = self.endpoints.len();
         self.endpoints.retain(|resource, endpoint| wanted.contains(resource) && endpoint.is_alive());
         if self.endpoints.len() < count_before {
@@ -165,7 +165,7 @@ impl Registrar {
             self.backoff.next_pause()
         };
         tokio::select! {
-            changed = self.front_end.snapshots.wait_for(|snapshot| snapshot.resources() != *wanted) => {
+            changed = self.front_end.snapshots.wait_for(|snapshot| snapshot.listing.resources() != *wanted) => {
                 changed?;
             }
             () = self.hung_up.notified() => {}

@@ -55,7 +55,7 @@ impl ListStream {
 
     /// Each list makes kubelet rewrite its checkpoint, so only one that has changed is sent.
     fn next_list(&mut self, snapshot: &Snapshot) -> Option<ListAndWatchResponse> {
-        let list = messages::device_list(&snapshot.offer(&self.resource));
+        let list = messages::device_list(&snapshot.listing.offer(&self.resource));
         if *self.is_muted.borrow() || self.sent.as_ref() == Some(&list) {
             return None;
         }
@@ -74,7 +74,7 @@ impl Service {
     /// All of the containers get their devices, or none does.
     fn grant(&self, request: &AllocateRequest) -> Result<AllocateResponse, Refusal> {
         let snapshot = self.snapshots.borrow();
-        let offer = snapshot.offer(&self.resource);
+        let offer = snapshot.listing.offer(&self.resource);
         let mut response = AllocateResponse::default();
         let mut handed_out = Vec::new();
         for container in &request.container_requests {
@@ -109,7 +109,7 @@ impl DevicePlugin for Service {
     ) -> Result<Response<PreferredAllocationResponse>, Status> {
         self.activity.note_call();
         let snapshot = self.snapshots.borrow();
-        let offer = snapshot.offer(&self.resource);
+        let offer = snapshot.listing.offer(&self.resource);
         let containers = request.get_ref().container_requests.iter();
         let container_responses = containers.map(|container| messages::preference(&offer, container)).collect();
         Ok(Response::new(PreferredAllocationResponse { container_responses }))

@@ -23,6 +23,8 @@ pub struct Allocations {
     pub all: Vec<Allocation>,
     /// False while some pod may hold a GPU that is not listed here.
     pub is_complete: bool,
+    /// Some pod has been placed on the node, and kubelet has not admitted it yet.
+    pub is_admitting: bool,
     /// The node's pods by UID, if the API server tells us of them.
     pub pods: Option<HashMap<String, PodSummary>>,
 }
@@ -52,6 +54,6 @@ impl Allocations {
                 all.insert(Allocation { device, resource, holder, pod_uid: None });
             }
         }
-        Self { all: all.into_iter().collect(), is_complete: true, pods: None }
+        Self { all: all.into_iter().collect(), is_complete: true, is_admitting: false, pods: None }
     }
 }

@@ -23,6 +23,25 @@ pub struct Device {
     pub strays: Vec<StrayProcess>,
     /// When the remembered fault of its GPU began.
     pub fault_since: Option<Timestamp>,
+    pub standing: Standing,
+}
+
+/// How gladly a device is handed out. The first is the best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Offered,
+    /// It has a stray process, and such GPUs are only reported.
+    LastResort,
+    /// It no longer counts for the scheduler, and is still there for a pod that is on its way.
+    Going,
+    Withheld,
+}
+
+impl Standing {
+    /// Whether kubelet is told that the device is healthy.
+    pub fn is_healthy(self) -> bool {
+        self != Self::Withheld
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,6 +66,7 @@ impl Device {
             allocations: Vec::new(),
             strays: Vec::new(),
             fault_since: None,
+            standing: Standing::Offered,
         }
     }
 

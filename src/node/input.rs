@@ -36,9 +36,13 @@ pub enum Input {
     Registration(Registration),
     Allocations(Allocations),
     Node(NodeRequests),
+    /// The Node as the scheduler now sees it.
+    Shown(Box<Node>),
     Spec(GpuNodeSpec),
-    /// Neither `Node` nor `Spec` will ever come.
+    /// None of the three above will ever come.
     NoApiServer,
+    /// The plugin is about to stop.
+    Leaving,
 }
 
 /// What the Node's labels ask of the plugin.

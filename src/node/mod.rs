@@ -16,6 +16,7 @@ mod host;
 mod input;
 mod labels;
 mod layout;
+mod listing;
 mod occupancy;
 mod offer;
 mod pod_index;
@@ -28,11 +29,13 @@ pub mod status;
 #[cfg(test)]
 mod tests;
 mod unavailable;
+mod withdrawal;
 
 pub use allocations::{Allocation, Allocations};
 pub use device::Device;
 pub use host::{HostFacts, HostProcess, Processes};
 pub use input::{Input, NodeRequests, Now};
+pub use listing::Counts;
 pub use offer::{Grant, Offer, Refusal};
 pub use pod_index::PodIndex;
 pub use problem::{HostRead, Problem};
@@ -40,3 +43,4 @@ pub use registration::{OtherPlugin, Registration, SOCKET_PREFIX};
 pub use saved::SavedState;
 pub use snapshot::{Figures, Snapshot};
 pub use state::NodeState;
+pub use withdrawal::overstated;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::cdi::ContainerEdits;
 use super::choice::{MAX_GPUS, Set, best_set, members, set_of};
 use super::config::SharePolicy;
-use super::device::Device;
+use super::device::{Device, Standing};
 use super::edits::{CdiRequest, ContainerConfig, cdi_request, edits};
 use super::unavailable::Unavailable;
 use crate::gpu::{DeviceId, Links, Uuid};
@@ -15,8 +15,6 @@ pub struct Offer<'a> {
     pub devices: Vec<&'a Device>,
     pub links: &'a Links,
     pub config: &'a ContainerConfig,
-    /// If not, a device with a stray process is offered as a last resort.
-    pub withholds_occupied: bool,
 }
 
 /// All that one container gets.
@@ -44,16 +42,6 @@ struct Replicas<'a> {
 }
 
 impl Offer<'_> {
-    /// Whether kubelet is told that it is healthy.
-    pub fn is_available(&self, device: &Device) -> bool {
-        device.unavailable.is_none() && (device.strays.is_empty() || !self.withholds_occupied)
-    }
-
-    /// Each replica counts, held or not, as it does in the Node's `allocatable`.
-    pub fn available_count(&self) -> u32 {
-        self.devices.iter().filter(|device| self.is_available(device)).map(|device| device.capacity()).sum()
-    }
-
     fn position(&self, id: &DeviceId) -> Option<usize> {
         self.devices.iter().position(|device| device.has_id(id))
     }
@@ -92,9 +80,8 @@ impl Offer<'_> {
     fn prefer_best_connected(&self, free: &[DeviceId], required: &[DeviceId], count: usize) -> Vec<DeviceId> {
         let mut required = self.set_of_ids(required);
         let mut free = self.set_of_ids(free) | required;
-        let available = self.set_where(|device| self.is_available(device));
-        let unoccupied = self.set_where(|device| device.strays.is_empty());
-        for better in [available, unoccupied] {
+        for worst in [Standing::Going, Standing::LastResort, Standing::Offered] {
+            let better = self.set_where(|device| device.standing <= worst);
             let narrowed = (free & better) | required;
             if narrowed.count_ones() as usize >= count {
                 free = narrowed;
@@ -148,13 +135,13 @@ impl Offer<'_> {
         chosen
     }
 
-    /// Lower is better: available, then unoccupied, then as the policy says, then not yet in this container.
+    /// Lower is better: by its standing, then as the policy says, then not yet in this container.
     fn rank(&self, device: &Device, replicas: &Replicas) -> impl Ord + use<> {
         let in_use = i64::from(device.capacity()) - replicas.free.len() as i64;
         let load = match self.config.settings.share_policy {
             SharePolicy::Distributed => in_use,
             SharePolicy::Packed => -in_use,
         };
-        (!self.is_available(device), !device.strays.is_empty(), load, replicas.picked)
+        (device.standing, load, replicas.picked)
     }
 }

@@ -144,7 +144,12 @@ impl PodIndex {
                 all.extend(assignments.iter().map(|assignment| allocation(pod, assignment)));
             }
         }
-        Allocations { all: all.into_iter().collect(), is_complete, pods: Some(summaries) }
+        Allocations {
+            all: all.into_iter().collect(),
+            is_complete,
+            is_admitting: self.is_admitting(),
+            pods: Some(summaries),
+        }
     }
 
     fn is_unknown(&self, pod: &Pod) -> bool {

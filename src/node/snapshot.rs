@@ -1,14 +1,13 @@
 //! The node at one moment. Every output is made from this.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::device::Device;
-use super::edits::ContainerConfig;
 use super::labels::Labelling;
-use super::offer::Offer;
+use super::listing::Listing;
 use super::problem::Problem;
 use crate::api::gpu_node::Phase;
-use crate::gpu::{Links, ResourceName, Usage, Uuid};
+use crate::gpu::{Usage, Uuid};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Snapshot {
@@ -20,9 +19,8 @@ pub struct Snapshot {
     pub devices: Vec<Device>,
     pub problems: Vec<Problem>,
     pub labelling: Labelling,
-    pub links: Links,
-    pub container_config: ContainerConfig,
-    pub withholds_occupied: bool,
+    /// What kubelet is answered from. It trails `devices` while one of them is being withdrawn.
+    pub listing: Listing,
 }
 
 /// What changes at every poll. It is kept apart, so that an idle node's snapshot stays the same.
@@ -32,21 +30,4 @@ pub struct Figures {
     pub usage: BTreeMap<Uuid, Usage>,
     /// By GPU, then by code.
     pub xid_counts: BTreeMap<Uuid, BTreeMap<u64, u64>>,
-}
-
-impl Snapshot {
-    /// The names under which devices are advertised.
-    pub fn resources(&self) -> BTreeSet<ResourceName> {
-        self.devices.iter().filter_map(|device| device.resource.clone().ok()).collect()
-    }
-
-    /// It has no devices if the name is not advertised.
-    pub fn offer(&self, resource: &ResourceName) -> Offer<'_> {
-        Offer {
-            devices: self.devices.iter().filter(|device| device.has_resource(resource)).collect(),
-            links: &self.links,
-            config: &self.container_config,
-            withholds_occupied: self.withholds_occupied,
-        }
-    }
 }

@@ -1,22 +1,18 @@
-//! What the cluster is told of a snapshot: the `GpuNode`'s status, and the Node's condition and counts.
+//! What the cluster is told of a snapshot: the `GpuNode`'s status, and the Node's condition.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::device::Device;
 use super::snapshot::Snapshot;
 use super::unavailable::Unavailable;
 use crate::api::gpu_node::{GpuNodeStatus, GpuStatus, Phase, State};
-use crate::gpu::ResourceName;
-use crate::k8s::node::{Condition, Node};
+use crate::k8s::node::Condition;
 use crate::text::printable;
 
 pub const CONDITION: &str = "GPUProblem";
 /// Keeps a `GpuNode` small where a GPU has hundreds of replicas.
 const MAX_HOLDERS: usize = 32;
 const MAX_MESSAGE_LENGTH: usize = 2048;
-
-/// Counts of devices, as the Node's `allocatable` has them.
-pub type Counts = BTreeMap<ResourceName, String>;
 
 /// All but `plugin`, the address of this process.
 pub fn gpu_node(snapshot: &Snapshot) -> GpuNodeStatus {
@@ -91,33 +87,6 @@ pub fn condition(snapshot: &Snapshot) -> Option<Condition> {
         reason: reasons.first().copied().unwrap_or("GPUsHealthy").into(),
         message: format!("{message:.MAX_MESSAGE_LENGTH$}"),
     })
-}
-
-/// The resources of which the Node shows more than we offer, with the true counts.
-///
-/// Kubelet reports fewer GPUs up to 10 s late, and fails each pod that is sent meanwhile. So we report a fall ourselves.
-pub fn fallen_counts(snapshot: &Snapshot, node: &Node) -> Counts {
-    lower_counts(snapshot, node, |resource| snapshot.offer(resource).available_count())
-}
-
-/// Likewise for a plugin that is about to stop, and so offers nothing.
-pub fn counts_on_leaving(snapshot: &Snapshot, node: &Node) -> Counts {
-    lower_counts(snapshot, node, |_| 0)
-}
-
-fn lower_counts(snapshot: &Snapshot, node: &Node, count: impl Fn(&ResourceName) -> u32) -> Counts {
-    let mut lower = BTreeMap::new();
-    // The Node's counts are then the other plugin's.
-    if snapshot.phase == Phase::StandingDown {
-        return lower;
-    }
-    for resource in snapshot.resources() {
-        let count = count(&resource);
-        if f64::from(count) < node.allocatable(&resource) {
-            lower.insert(resource, count.to_string());
-        }
-    }
-    lower
 }
 
 pub(super) fn name(device: &Device) -> String {

@@ -39,6 +39,17 @@ impl Cluster {
         }
     }
 
+    /// Passes on the Node as the scheduler sees it.
+    pub async fn pass_on_node(mut self, inputs: mpsc::Sender<Input>) -> Result<()> {
+        loop {
+            let node = self.node.borrow_and_update().present().cloned();
+            if let Some(node) = node {
+                inputs.send(Input::Shown(Box::new(node))).await?;
+            }
+            self.node.changed().await?;
+        }
+    }
+
     /// Passes on what the administrator and the GPU Operator ask for.
     pub async fn pass_on_requests(mut self, inputs: mpsc::Sender<Input>) -> Result<()> {
         loop {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use kube::Resource;
 use kube::api::{Patch, PatchParams, PostParams};
+use kube::{Api, Resource};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
@@ -22,17 +22,14 @@ use crate::node::{SavedState, Snapshot};
 /// Bounds the rate of writes, and lets the watch show the last one before the next is worked out.
 const BETWEEN_WRITES: Duration = Duration::from_secs(1);
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(30);
-/// For pods that the scheduler has sent already to be admitted, before we go.
-const LAST_PODS_TIME: Duration = Duration::from_secs(1);
-const LEAVING_TIMEOUT: Duration = Duration::from_secs(3);
+const LEAVING_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The task that publishes.
 pub struct Publishing {
-    publisher: Publisher,
+    cluster: Cluster,
     task: AbortHandle,
 }
 
-#[derive(Clone)]
 struct Publisher {
     cluster: Cluster,
     /// Where `gpuslot status --live` finds this plugin.
@@ -56,18 +53,29 @@ impl Publishing {
         snapshots: watch::Receiver<Snapshot>,
         saved: watch::Receiver<SavedState>,
     ) -> Self {
-        let publisher = Publisher { cluster, address, snapshots, saved };
-        let task = tasks.spawn("publishing", publisher.clone().run());
-        Self { publisher, task }
+        let publisher = Publisher { cluster: cluster.clone(), address, snapshots, saved };
+        let task = tasks.spawn("publishing", publisher.run());
+        Self { cluster, task }
     }
 
-    /// Tells the cluster that the plugin is going, as far as that can be done in a few seconds.
+    /// Marks the `GpuNode` as stopped, if that can be done in a moment.
     pub async fn stop(self) {
         self.task.abort();
-        if let Ok(Err(cause)) = timeout(LEAVING_TIMEOUT, self.publisher.leave()).await {
-            warn!("cannot tell the scheduler that the GPUs are going: {cause:#}");
+        let Cluster { gpu_nodes, name, gpu_node, .. } = &self.cluster;
+        if gpu_node.borrow().present().is_none() {
+            return;
+        }
+        if let Ok(Err(cause)) = timeout(LEAVING_TIMEOUT, mark_stopped(gpu_nodes, name)).await {
+            warn!("cannot mark the GpuNode as stopped: {cause:#}");
         }
     }
+}
+
+/// So that `gpuslot status` does not trust what was last written, which nobody keeps true.
+pub async fn mark_stopped(gpu_nodes: &Api<GpuNode>, name: &str) -> Result<()> {
+    let patch = Patch::Merge(json!({"status": {"phase": Phase::Stopped}}));
+    within_deadline(gpu_nodes.patch_status(name, &PatchParams::default(), &patch)).await?;
+    Ok(())
 }
 
 impl Publisher {
@@ -99,24 +107,18 @@ impl Publisher {
         let Some(node) = node.present().filter(|_| snapshot.phase != Phase::Starting) else {
             return Ok(Outcome::Unchanged);
         };
-        let node_status = self.write_node_status(node, &snapshot).await;
+        let condition = self.write_condition(node, &snapshot).await;
         let labels = self.write_labels(node, &snapshot).await;
         let gpu_node = self.write_gpu_node(node, gpu_node, &snapshot).await;
-        let outcomes = [node_status?, labels?, gpu_node?];
+        let outcomes = [condition?, labels?, gpu_node?];
         Ok(if outcomes.contains(&Outcome::Written) { Outcome::Written } else { Outcome::Unchanged })
     }
 
-    async fn write_node_status(&self, node: &Node, snapshot: &Snapshot) -> Result<Outcome> {
-        let conditions = Vec::from_iter(condition_patch(node, snapshot));
-        let fallen = status::fallen_counts(snapshot, node);
-        if conditions.is_empty() && fallen.is_empty() {
+    async fn write_condition(&self, node: &Node, snapshot: &Snapshot) -> Result<Outcome> {
+        let Some(condition) = condition_patch(node, snapshot) else {
             return Ok(Outcome::Unchanged);
-        }
-        self.patch_node_status(json!({"conditions": conditions, "allocatable": fallen})).await
-    }
-
-    async fn patch_node_status(&self, status: Value) -> Result<Outcome> {
-        let patch = Patch::Strategic(json!({"status": status}));
+        };
+        let patch = Patch::Strategic(json!({"status": {"conditions": [condition]}}));
         within_deadline(self.cluster.nodes.patch_status(&self.cluster.name, &PatchParams::default(), &patch)).await?;
         Ok(Outcome::Written)
     }
@@ -152,38 +154,6 @@ impl Publisher {
         let mut new = GpuNode::new(&self.cluster.name, self.saved.borrow().spec.clone());
         new.metadata.owner_references = node.owner_ref(&()).map(|owner| vec![owner]);
         within_deadline(self.cluster.gpu_nodes.create(&PostParams::default(), &new)).await
-    }
-
-    async fn leave(&self) -> Result<()> {
-        if self.withdraw().await? == Outcome::Written {
-            sleep(LAST_PODS_TIME).await;
-            // Kubelet may have reported in between.
-            self.withdraw().await?;
-        }
-        self.mark_stopped().await
-    }
-
-    /// Stops the scheduler from sending GPU pods. Kubelet puts the count back once a plugin serves them again.
-    async fn withdraw(&self) -> Result<Outcome> {
-        let counts = match self.cluster.node.borrow().present() {
-            Some(node) => status::counts_on_leaving(&self.snapshots.borrow(), node),
-            None => return Ok(Outcome::Unchanged),
-        };
-        if counts.is_empty() {
-            return Ok(Outcome::Unchanged);
-        }
-        self.patch_node_status(json!({"allocatable": counts})).await
-    }
-
-    /// So that `gpuslot status` does not trust what we last wrote, if another plugin takes our place.
-    async fn mark_stopped(&self) -> Result<()> {
-        if self.cluster.gpu_node.borrow().present().is_none() {
-            return Ok(());
-        }
-        let patch = Patch::Merge(json!({"status": {"phase": Phase::Stopped}}));
-        within_deadline(self.cluster.gpu_nodes.patch_status(&self.cluster.name, &PatchParams::default(), &patch))
-            .await?;
-        Ok(())
     }
 }
 

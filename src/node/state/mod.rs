@@ -3,6 +3,7 @@
 mod availability;
 mod driver;
 mod known_gpus;
+mod listing;
 mod nvml;
 mod problems;
 mod requests;
@@ -24,6 +25,7 @@ use super::occupancy::Occupancy;
 use super::problem::{HostRead, Problem};
 use super::registration::Registration;
 use super::saved::SavedState;
+use super::withdrawal::{ShownNode, Withdrawal};
 use crate::api::gpu_node::GpuNodeSpec;
 use crate::gpu::Uuid;
 use driver::{Driver, Observations};
@@ -45,6 +47,9 @@ pub struct NodeState {
     delivery: Option<Delivery>,
     run_folder: Option<PathBuf>,
     registration: Option<Registration>,
+    shown: Option<ShownNode>,
+    withdrawal: Withdrawal,
+    is_leaving: bool,
     start: Start,
     agent_problems: AgentProblems,
 }
@@ -103,6 +108,9 @@ impl NodeState {
             delivery: None,
             run_folder: None,
             registration: None,
+            shown: None,
+            withdrawal: Withdrawal::default(),
+            is_leaving: false,
             start,
             agent_problems,
         })
@@ -136,9 +144,12 @@ impl NodeState {
             Input::Node(requests) => self.on_node(requests.config_label, requests.pause),
             // Nothing could ever tell us that a remembered pause is over.
             Input::NoApiServer => self.on_node(self.saved.config_label.clone().unwrap_or_default(), None),
+            Input::Shown(node) => self.shown = Some(ShownNode::after(self.shown.take(), *node, now.instant)),
             Input::Spec(spec) => self.on_spec(spec),
+            Input::Leaving => self.is_leaving = true,
         }
         self.catch_up(now);
+        self.advance_listing(now);
         Ok(())
     }
 

@@ -5,8 +5,7 @@ use super::driver::Driver;
 use crate::api::gpu_node::Phase;
 use crate::k8s::Labels;
 use crate::node::config::{OccupancyMode, Settings};
-use crate::node::device::Device;
-use crate::node::edits::ContainerConfig;
+use crate::node::device::{Device, Standing};
 use crate::node::labels::{Labelling, NodeLabels, nvidia};
 use crate::node::layout::Layout;
 use crate::node::registration::Registration;
@@ -15,26 +14,31 @@ use crate::node::snapshot::{Figures, Snapshot};
 impl NodeState {
     pub fn snapshot(&self) -> Snapshot {
         let phase = self.phase();
-        let mut snapshot = Snapshot {
-            phase,
-            driver_version: self.observed.inventory.driver_version.clone(),
-            links: self.observed.inventory.links.clone(),
-            withholds_occupied: self.config.options.occupancy == OccupancyMode::Withhold,
-            ..Snapshot::default()
-        };
-        if phase != Phase::Starting
-            && let Some(settings) = &self.config.settings
-        {
-            let Layout { devices, problems } = Layout::new(&self.saved.gpus, &self.config.options, settings);
-            snapshot.devices = devices.into_iter().map(|device| self.with_condition(device)).collect();
-            snapshot.problems = problems;
-            snapshot.container_config = self.container_config(settings);
-        }
-        snapshot.problems.extend(self.problems(phase));
-        snapshot.labelling = self.labelling(phase, &snapshot.devices);
+        let Layout { devices, mut problems } = self.layout(phase);
+        problems.extend(self.problems(phase));
+        let listing = self.withdrawal.listing().clone();
         let has_met_kubelet = matches!(self.registration, Some(Registration::Registered | Registration::StoodDown(_)));
-        snapshot.is_ready = phase != Phase::Starting && (has_met_kubelet || snapshot.resources().is_empty());
-        snapshot
+        Snapshot {
+            phase,
+            is_ready: phase != Phase::Starting && (has_met_kubelet || listing.resources().is_empty()),
+            driver_version: self.observed.inventory.driver_version.clone(),
+            labelling: self.labelling(phase, &devices),
+            devices,
+            problems,
+            listing,
+        }
+    }
+
+    /// The devices with their holders and their health.
+    pub(super) fn layout(&self, phase: Phase) -> Layout {
+        let Some(settings) = self.config.settings.as_ref().filter(|_| phase != Phase::Starting) else {
+            return Layout::default();
+        };
+        let mut layout = Layout::new(&self.saved.gpus, &self.config.options, settings);
+        for device in &mut layout.devices {
+            self.add_condition(device);
+        }
+        layout
     }
 
     pub fn figures(&self) -> Figures {
@@ -50,7 +54,7 @@ impl NodeState {
         figures
     }
 
-    fn phase(&self) -> Phase {
+    pub(super) fn phase(&self) -> Phase {
         let has_read_config = self.config.label.is_some();
         if !has_read_config || !self.start.are_gpus_known || self.start.awaits_run_folder {
             return Phase::Starting;
@@ -70,27 +74,33 @@ impl NodeState {
     }
 
     /// Adds who holds the device, and whether it can be offered.
-    fn with_condition(&self, mut device: Device) -> Device {
+    fn add_condition(&self, device: &mut Device) {
         let overlapping = self.allocations.all.iter().filter(|allocation| device.overlaps(&allocation.device.uuid));
         device.allocations = overlapping.cloned().collect();
         if device.allocations.is_empty() {
             device.strays = self.occupancy.strays(device.uuid());
         }
         device.fault_since = self.saved.records.fault(&device.gpu.uuid).map(|fault| fault.since);
-        device.unavailable = self.why_unavailable(&device);
-        device
+        device.unavailable = self.why_unavailable(device);
+        device.standing = self.standing(device);
     }
 
-    fn container_config(&self, settings: &Settings) -> ContainerConfig {
-        ContainerConfig {
-            settings: settings.clone(),
-            cuda_visible_devices: self.config.options.cuda_visible_devices,
-            delivery: self.delivery.clone().unwrap_or_default(),
-            run_folder: self.run_folder.clone(),
+    fn standing(&self, device: &Device) -> Standing {
+        let is_occupied = !device.strays.is_empty();
+        if device.unavailable.is_some() || (is_occupied && self.config.options.occupancy == OccupancyMode::Withhold) {
+            Standing::Withheld
+        } else if is_occupied {
+            Standing::LastResort
+        } else {
+            Standing::Offered
         }
     }
 
     fn labelling(&self, phase: Phase, devices: &[Device]) -> Labelling {
+        // Kubelet would refuse a pod that was placed by the labels as they are.
+        if self.withdrawal.is_waiting() {
+            return Labelling::Keep;
+        }
         match (phase, &self.registration, &self.config.settings) {
             // Another copy of gpuslot writes the same keys, and would put back what we removed.
             (Phase::StandingDown, Some(Registration::StoodDown(other)), _) if !other.is_gpuslot() => {

@@ -8,3 +8,4 @@ mod node;
 mod occupancy;
 mod offers;
 mod start;
+mod withdrawal;

@@ -73,6 +73,11 @@ pub fn allocation(pod: &str, id: &str) -> Allocation {
     }
 }
 
+/// The pods are known, and none is on its way.
+pub fn settled() -> Allocations {
+    Allocations { all: Vec::new(), is_complete: true, is_admitting: false, pods: Some(Default::default()) }
+}
+
 pub fn config(label: &str, text: &str) -> Input {
     Input::Config(ConfigRead { label: label.into(), found: Found::File { path: "/config".into(), text: text.into() } })
 }
@@ -173,7 +178,7 @@ impl TestNode {
 
     /// These are then all the allocations that there are.
     pub fn hold(&mut self, all: Vec<Allocation>) {
-        self.apply(Input::Allocations(Allocations { all, is_complete: true, pods: Some(Default::default()) }));
+        self.apply(Input::Allocations(Allocations { all, ..settled() }));
     }
 
     pub fn snapshot(&self) -> Snapshot {
@@ -196,8 +201,8 @@ impl TestNode {
     /// The IDs that kubelet is told are healthy.
     pub fn offered(&self, name: &str) -> Vec<String> {
         let snapshot = self.snapshot();
-        let offer = snapshot.offer(&resource(name));
-        let available = offer.devices.iter().filter(|device| offer.is_available(device));
+        let offer = snapshot.listing.offer(&resource(name));
+        let available = offer.devices.iter().filter(|device| device.standing.is_healthy());
         available.flat_map(|device| device.ids()).map(|id| id.to_string()).collect()
     }
 }

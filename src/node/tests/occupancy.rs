@@ -20,7 +20,7 @@ fn of_pod(name: &str) -> HostProcess {
 
 fn allocations(all: Vec<Allocation>, is_unaccounted: bool) -> Allocations {
     let pods = [(POD.into(), PodSummary { name: "ns/task".into(), is_unaccounted })];
-    Allocations { all, is_complete: true, pods: Some(pods.into()) }
+    Allocations { all, pods: Some(pods.into()), ..settled() }
 }
 
 impl Busy {
@@ -108,7 +108,7 @@ fn report_mode_offers_an_occupied_gpu_as_the_last_choice() {
     let mut busy = Busy::new(&["--occupancy=report"], HostProcess::default());
     assert_eq!(busy.seconds_until_occupied(), Some(4));
     assert_eq!(busy.node.offered(GPU), ["GPU-0", "GPU-1"]);
-    let chosen = busy.node.snapshot().offer(&resource(GPU)).prefer(&ids(&["GPU-0", "GPU-1"]), &[], 1);
+    let chosen = busy.node.snapshot().listing.offer(&resource(GPU)).prefer(&ids(&["GPU-0", "GPU-1"]), &[], 1);
     assert_eq!(chosen, ids(&["GPU-1"]));
 }
 

@@ -2,23 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::json;
-
 use super::node::*;
-use crate::k8s::node::Node;
-use crate::node::{Allocation, Input, OtherPlugin, Problem, Refusal, Registration, status};
+use crate::node::{Allocation, Problem, Refusal};
 
 fn resources(node: &TestNode) -> Vec<String> {
-    node.snapshot().resources().iter().map(ToString::to_string).collect()
+    node.snapshot().listing.resources().iter().map(ToString::to_string).collect()
 }
 
 fn prefer(node: &TestNode, free: &[&str], count: usize) -> Vec<String> {
-    let chosen = node.snapshot().offer(&resource(GPU)).prefer(&ids(free), &[], count);
+    let chosen = node.snapshot().listing.offer(&resource(GPU)).prefer(&ids(free), &[], count);
     chosen.iter().map(ToString::to_string).collect()
 }
 
 fn variables(node: &TestNode, name: &str, chosen: &[&str]) -> Result<BTreeMap<String, String>, Refusal> {
-    let grant = node.snapshot().offer(&resource(name)).grant(&ids(chosen))?;
+    let grant = node.snapshot().listing.offer(&resource(name)).grant(&ids(chosen))?;
     Ok(grant.edits.variables().map(|(name, value)| (name.into(), value.into())).collect())
 }
 
@@ -127,17 +124,4 @@ fn replicas_go_to_the_idlest_gpu_or_to_the_busiest() {
     assert_eq!(prefer(&node, &free, 1), ["GPU-1::1"]);
     node.apply(config("", &format!("{HALVES}\nflags: {{plugin: {{sharedDevicesAllocationPolicy: packed}}}}")));
     assert_eq!(prefer(&node, &free, 1), ["GPU-0::1"]);
-}
-
-#[test]
-fn the_scheduler_is_told_of_a_fall_at_once_but_not_of_another_plugins_count() {
-    let mut node = TestNode::serving(h100s(2), &[]);
-    let object: Node = serde_json::from_value(json!({"status": {"allocatable": {GPU: "2"}}})).unwrap();
-    let fallen = |node: &TestNode| json!(status::fallen_counts(&node.snapshot(), &object));
-    assert_eq!(fallen(&node), json!({}));
-    assert_eq!(json!(status::counts_on_leaving(&node.snapshot(), &object)), json!({GPU: "0"}));
-    node.raise("GPU-1", 79, None);
-    assert_eq!(fallen(&node), json!({GPU: "1"}));
-    node.apply(Input::Registration(Registration::StoodDown(OtherPlugin::Resource(resource(GPU)))));
-    assert_eq!(fallen(&node), json!({}));
 }

@@ -1,0 +1,92 @@
+//! What kubelet is told of the node's devices, and how many of them the scheduler may count on.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::device::{Device, Standing};
+use super::edits::ContainerConfig;
+use super::offer::Offer;
+use super::unavailable::Unavailable;
+use crate::gpu::{Links, ResourceName};
+
+/// Counts of devices, as a Node's `allocatable` has them. Each replica counts, held or not.
+pub type Counts = BTreeMap<ResourceName, u32>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Listing {
+    /// In PCI order.
+    pub devices: Vec<Device>,
+    pub links: Links,
+    pub container_config: ContainerConfig,
+}
+
+impl Listing {
+    /// The names that are registered with kubelet.
+    pub fn resources(&self) -> BTreeSet<ResourceName> {
+        self.devices.iter().filter_map(|device| device.resource.clone().ok()).collect()
+    }
+
+    /// It has no devices if the name is not advertised.
+    pub fn offer(&self, resource: &ResourceName) -> Offer<'_> {
+        Offer {
+            devices: self.devices.iter().filter(|device| device.has_resource(resource)).collect(),
+            links: &self.links,
+            config: &self.container_config,
+        }
+    }
+
+    /// Devices that are going do not count.
+    pub fn counts(&self) -> Counts {
+        let mut counts: Counts = self.resources().into_iter().map(|resource| (resource, 0)).collect();
+        for device in self.devices.iter().filter(|device| device.standing < Standing::Going) {
+            if let Ok(resource) = &device.resource {
+                *counts.entry(resource.clone()).or_default() += device.capacity();
+            }
+        }
+        counts
+    }
+
+    /// This listing with the devices that `wanted` takes away marked as going. A device that would harm a task is
+    /// withheld at once. If none is left going, `wanted` can replace this listing now.
+    pub fn on_the_way_to(&self, wanted: &Self) -> Self {
+        // The scheduler cannot tell an old ID from a new one, so it must send no pod at all while they change.
+        let changes_ids = self.loses_ids_in(wanted);
+        let mut interim = self.clone();
+        for device in interim.devices.iter_mut().filter(|device| device.standing.is_healthy()) {
+            let next = wanted.same_as(device);
+            if let Some(harm) = wanted.harm_of(device) {
+                device.unavailable = Some(harm.clone());
+                device.standing = Standing::Withheld;
+            } else if let Some(next) = next.filter(|next| next.standing.is_healthy() && !changes_ids) {
+                device.standing = next.standing;
+            } else {
+                device.standing = Standing::Going;
+            }
+        }
+        interim
+    }
+
+    pub fn has_going_devices(&self) -> bool {
+        self.devices.iter().any(|device| device.standing == Standing::Going)
+    }
+
+    /// Whether some healthy device has another resource name or other IDs in `wanted`, or is not there.
+    pub fn loses_ids_in(&self, wanted: &Self) -> bool {
+        self.devices.iter().any(|device| device.standing.is_healthy() && wanted.same_as(device).is_none())
+    }
+
+    fn same_as(&self, other: &Device) -> Option<&Device> {
+        self.devices.iter().find(|device| {
+            device.uuid() == other.uuid() && device.resource == other.resource && device.replicas() == other.replicas()
+        })
+    }
+
+    /// Why a task must not get the device of an earlier listing, even if its pod is on the way.
+    fn harm_of(&self, earlier: &Device) -> Option<&Unavailable> {
+        let device = self.devices.iter().find(|device| device.uuid() == earlier.uuid())?;
+        match device.unavailable.as_ref()? {
+            // Kubelet books it rightly under the IDs that it was given by.
+            Unavailable::HeldUnderEarlierSettings { .. } if self.same_as(earlier).is_none() => None,
+            cause => cause.is_urgent().then_some(cause),
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The order in which the scheduler and kubelet hear of fewer GPUs.
+
+use serde_json::{Value, json};
+
+use super::node::*;
+use crate::api::gpu_node::{Cordon, GpuNodeSpec};
+use crate::node::labels::Labelling;
+use crate::node::{Allocations, Input, OtherPlugin, Problem, Registration};
+
+const BOTH: [&str; 2] = ["GPU-0", "GPU-1"];
+const RENAMED: &str = "sharing: {timeSlicing: {renameByDefault: true, resources: [{name: gpu, replicas: 2}]}}";
+
+/// Two GPUs, of which the scheduler has long known.
+fn counted_on() -> TestNode {
+    let mut node = TestNode::serving(h100s(2), &[]);
+    show(&mut node, 2);
+    node.wait(60);
+    node
+}
+
+fn show(node: &mut TestNode, allocatable: u32) {
+    let object = json!({"status": {"allocatable": {GPU: allocatable}}});
+    node.apply(Input::Shown(serde_json::from_value(object).unwrap()));
+}
+
+fn cordon(uuid: &str) -> Input {
+    Input::Spec(GpuNodeSpec { cordons: [(uuid.into(), Cordon::default())].into(), ..GpuNodeSpec::default() })
+}
+
+fn counts(node: &TestNode) -> Value {
+    json!(node.state.counts())
+}
+
+#[test]
+fn kubelet_hears_of_a_cordon_a_second_after_the_scheduler() {
+    let mut node = counted_on();
+    node.apply(cordon("GPU-0"));
+    assert_eq!(counts(&node), json!({GPU: 1}));
+    node.wait(2);
+    show(&mut node, 1);
+    assert_eq!(node.offered(GPU), BOTH);
+    node.wait(1);
+    assert_eq!(node.offered(GPU), ["GPU-1"]);
+}
+
+#[test]
+fn a_gpu_that_is_going_is_the_last_choice_and_is_still_granted() {
+    let mut node = counted_on();
+    node.apply(cordon("GPU-0"));
+    // The plugin closes it at once.
+    node.survey();
+    let listing = node.snapshot().listing;
+    let offer = listing.offer(&resource(GPU));
+    assert_eq!(offer.prefer(&ids(&BOTH), &[], 1), ids(&["GPU-1"]));
+    assert!(offer.grant(&ids(&["GPU-0"])).is_ok());
+}
+
+#[test]
+fn the_wait_begins_anew_when_kubelet_puts_its_count_back() {
+    let mut node = counted_on();
+    node.apply(cordon("GPU-0"));
+    show(&mut node, 1);
+    show(&mut node, 2);
+    node.wait(1);
+    show(&mut node, 1);
+    assert_eq!(node.offered(GPU), BOTH);
+    node.wait(1);
+    assert_eq!(node.offered(GPU), ["GPU-1"]);
+}
+
+#[test]
+fn a_pod_that_is_on_its_way_is_waited_for() {
+    let mut node = counted_on();
+    node.apply(Input::Allocations(Allocations { is_admitting: true, ..settled() }));
+    node.apply(cordon("GPU-0"));
+    show(&mut node, 1);
+    node.wait(2);
+    assert_eq!(node.offered(GPU), BOTH);
+    node.hold(Vec::new());
+    assert_eq!(node.offered(GPU), ["GPU-1"]);
+}
+
+#[test]
+fn a_scheduler_that_cannot_be_told_is_waited_for_six_seconds() {
+    let mut node = counted_on();
+    node.apply(cordon("GPU-0"));
+    node.wait(5);
+    assert_eq!(node.offered(GPU), BOTH);
+    node.wait(1);
+    assert_eq!(node.offered(GPU), ["GPU-1"]);
+}
+
+#[test]
+fn both_hear_of_a_fault_at_once_even_while_another_gpu_is_going() {
+    let mut node = counted_on();
+    node.apply(cordon("GPU-0"));
+    node.raise("GPU-1", 79, None);
+    assert_eq!((node.offered(GPU), counts(&node)), (vec!["GPU-0".into()], json!({GPU: 0})));
+    assert!(node.snapshot().listing.offer(&resource(GPU)).grant(&ids(&["GPU-1"])).is_err());
+}
+
+#[test]
+fn a_cordon_that_is_taken_back_never_reaches_kubelet() {
+    let mut node = counted_on();
+    node.apply(cordon("GPU-0"));
+    node.apply(Input::Spec(GpuNodeSpec::default()));
+    assert_eq!((node.state.is_withdrawing(), counts(&node)), (false, json!({GPU: 2})));
+}
+
+#[test]
+fn ids_change_only_once_no_pod_is_sent_and_every_holder_is_known() {
+    let mut node = counted_on();
+    node.apply(config("", HALVES));
+    assert_eq!((counts(&node), node.snapshot().labelling), (json!({GPU: 0}), Labelling::Keep));
+    show(&mut node, 0);
+    node.apply(Input::Allocations(Allocations { is_complete: false, ..settled() }));
+    node.wait(2);
+    assert_eq!(node.offered(GPU), BOTH);
+    node.hold(vec![allocation("last", "GPU-0")]);
+    assert_eq!(node.offered(GPU), ["GPU-1::0", "GPU-1::1"]);
+}
+
+#[test]
+fn a_name_that_goes_is_held_at_zero_until_kubelet_has_surely_heard() {
+    let mut node = counted_on();
+    node.apply(config("", RENAMED));
+    show(&mut node, 0);
+    node.wait(1);
+    assert_eq!(counts(&node), json!({GPU: 0, "nvidia.com/gpu.shared": 4}));
+    node.wait(5);
+    assert_eq!(counts(&node), json!({"nvidia.com/gpu.shared": 4}));
+}
+
+#[test]
+fn settings_that_cannot_serve_a_task_leave_the_last_pods_to_the_old_ones() {
+    let mut node = counted_on();
+    let before = node.snapshot().listing.container_config;
+    node.deliver(|delivery| delivery.obstacle = Some(Problem::NoCdi));
+    assert_eq!((counts(&node), node.snapshot().listing.container_config), (json!({GPU: 0}), before));
+    assert_eq!(node.offered(GPU), BOTH);
+}
+
+#[test]
+fn a_plugin_that_leaves_withdraws_every_gpu_in_the_same_way() {
+    let mut node = counted_on();
+    node.apply(Input::Leaving);
+    assert_eq!((counts(&node), node.offered(GPU).len()), (json!({GPU: 0}), 2));
+    show(&mut node, 0);
+    node.wait(1);
+    assert_eq!((node.state.is_withdrawing(), node.offered(GPU).len()), (false, 0));
+}
+
+#[test]
+fn another_plugins_count_is_never_lowered() {
+    let other = Registration::StoodDown(OtherPlugin::Resource(resource(GPU)));
+    for registration in [other, Registration::Failed("no kubelet in that folder".into())] {
+        let mut node = counted_on();
+        node.apply(Input::Registration(registration));
+        node.raise("GPU-1", 79, None);
+        assert_eq!(counts(&node), json!({}));
+    }
+}
