@@ -19,11 +19,9 @@ use tracing::debug;
 use crate::daemon::{Backoff, watch_all};
 use crate::gpu::{Checkpoint, ListedPod};
 use crate::k8s::pod::Pod;
-use crate::kubelet::{Activity, checkpoint, pod_resources};
+use crate::kubelet::{Activity, QUIET_TIME, checkpoint, pod_resources};
 use crate::node::{Allocations, Input, PodIndex, Snapshot};
 
-/// Kubelet is taken to admit no pod once it has not called us for this long.
-const QUIET_TIME: Duration = Duration::from_millis(250);
 /// Without the API server, nothing says when a pod has ended.
 const POLL_PERIOD: Duration = Duration::from_secs(10);
 const MIN_RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -52,7 +50,7 @@ impl Tracker {
     pub async fn run_without_api_server(self) -> Result<()> {
         loop {
             let _ = timeout(POLL_PERIOD, self.activity.next_grant()).await;
-            while !self.activity.has_been_quiet_for(QUIET_TIME) {
+            while !self.activity.is_quiet() {
                 sleep(QUIET_TIME).await;
             }
             if let Ok(listed) = pod_resources::list(&self.pod_resources_socket).await {
@@ -117,7 +115,7 @@ impl Tracker {
     }
 
     fn should_ask_kubelet(&self, pods: &Pods) -> bool {
-        let is_safe = !pods.index.is_admitting() && self.activity.has_been_quiet_for(QUIET_TIME);
+        let is_safe = !pods.index.is_admitting() && self.activity.is_quiet();
         pods.index.has_unknown_pods() && is_safe && pods.next_try <= Instant::now()
     }
 

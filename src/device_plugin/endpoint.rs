@@ -14,6 +14,7 @@ use tonic::transport::Server;
 use tracing::info;
 
 use super::folder::FileIdentity;
+use super::readmission::KubeletId;
 use super::service::{OPTIONS, Service};
 use crate::api::pool::label_text;
 use crate::kubelet::api;
@@ -29,15 +30,15 @@ const REGISTER_TIMEOUT: Duration = Duration::from_secs(11);
 pub struct Endpoint {
     pub path: PathBuf,
     socket: Option<FileIdentity>,
-    /// The socket of the kubelet that it is registered with.
-    pub kubelet: Option<FileIdentity>,
+    /// The kubelet that it is registered with.
+    pub kubelet: KubeletId,
     closed: CancellationToken,
 }
 
 impl Endpoint {
     /// Serves first, because kubelet dials back within the call. `hung_up` is told when kubelet stops listening.
     pub async fn register(service: Service, kubelet_socket: &Path, hung_up: Arc<Notify>) -> Result<Self> {
-        let kubelet = FileIdentity::of(kubelet_socket);
+        let kubelet = service.kubelet;
         let channel = api::connect(kubelet_socket, REGISTER_TIMEOUT).await;
         let channel = channel.with_context(|| format!("cannot reach kubelet at {}", kubelet_socket.display()))?;
         // A second registration with one kubelet can keep it from ever noticing that we have gone.

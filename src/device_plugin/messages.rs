@@ -7,18 +7,15 @@ use crate::kubelet::api::device_plugin::{
     CdiDevice, ContainerAllocateRequest, ContainerAllocateResponse, ContainerPreferredAllocationRequest,
     ContainerPreferredAllocationResponse, Device, DeviceSpec, ListAndWatchResponse, Mount, NumaNode, TopologyInfo,
 };
-use crate::node::{Grant, Offer, Refusal};
+use crate::node::{Entry, Grant, Offer, Refusal};
 
-pub fn device_list(offer: &Offer) -> ListAndWatchResponse {
-    let mut devices = Vec::new();
-    for device in &offer.devices {
-        let health = if device.standing.is_healthy() { "Healthy" } else { "Unhealthy" };
-        let topology = device.gpu.numa.map(|id| TopologyInfo { nodes: vec![NumaNode { id: id.into() }] });
-        for id in device.ids() {
-            devices.push(Device { id: id.to_string(), health: health.into(), topology: topology.clone() });
-        }
-    }
-    ListAndWatchResponse { devices }
+pub fn device_list(entries: Vec<Entry>) -> ListAndWatchResponse {
+    let device = |Entry { id, is_healthy, numa }| Device {
+        id: id.to_string(),
+        health: if is_healthy { "Healthy" } else { "Unhealthy" }.into(),
+        topology: numa.map(|id| TopologyInfo { nodes: vec![NumaNode { id: id.into() }] }),
+    };
+    ListAndWatchResponse { devices: entries.into_iter().map(device).collect() }
 }
 
 /// IDs that are not ours are passed over, since an error would fail the pod.

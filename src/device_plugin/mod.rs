@@ -6,6 +6,7 @@ mod endpoint;
 mod folder;
 mod messages;
 mod other_plugin;
+mod readmission;
 mod registrar;
 mod service;
 

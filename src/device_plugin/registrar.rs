@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::endpoint::Endpoint;
 use super::folder::{FileIdentity, FolderWatch};
 use super::other_plugin;
+use super::readmission::{self, KubeletId};
 use super::service::Service;
 use crate::daemon::Backoff;
 use crate::gpu::ResourceName;
@@ -29,6 +30,7 @@ const MAX_RETRY_PAUSE: Duration = Duration::from_secs(1);
 const CHECK_PERIOD: Duration = Duration::from_secs(5);
 
 /// What joins the front end to kubelet and to the agent.
+#[derive(Clone)]
 pub struct FrontEnd {
     pub kubelet_socket: PathBuf,
     pub pod_resources_socket: PathBuf,
@@ -41,8 +43,9 @@ struct Registrar {
     front_end: FrontEnd,
     folder: FolderWatch,
     endpoints: BTreeMap<ResourceName, Endpoint>,
-    /// Kubelet's socket, as it was last seen.
-    kubelet: Option<FileIdentity>,
+    /// As it was last seen.
+    kubelet: watch::Sender<KubeletId>,
+    readmitted: watch::Receiver<KubeletId>,
     kubelet_restarted: Option<Instant>,
     /// What the node was last told.
     reported: Option<Registration>,
@@ -54,10 +57,14 @@ struct Registrar {
 /// Runs until the agent has gone.
 pub async fn run(front_end: FrontEnd) -> Result<()> {
     let folder = front_end.kubelet_socket.parent().context("--kubelet-socket must be a path to a socket")?;
-    let mut registrar = Registrar {
+    let (kubelet, running) = watch::channel(FileIdentity::of(&front_end.kubelet_socket));
+    let (readmitted_sender, readmitted) = watch::channel(None);
+    let readmissions = readmission::follow(front_end.clone(), running, readmitted_sender);
+    let registrar = Registrar {
         folder: FolderWatch::new(folder),
         endpoints: BTreeMap::new(),
-        kubelet: FileIdentity::of(&front_end.kubelet_socket),
+        kubelet,
+        readmitted,
         kubelet_restarted: None,
         reported: None,
         is_muted: watch::Sender::new(false),
@@ -65,12 +72,19 @@ pub async fn run(front_end: FrontEnd) -> Result<()> {
         backoff: Backoff::new(MIN_RETRY_PAUSE, MAX_RETRY_PAUSE),
         front_end,
     };
-    loop {
-        registrar.reconcile().await?;
+    tokio::select! {
+        ended = registrar.run() => ended,
+        ended = readmissions => ended,
     }
 }
 
 impl Registrar {
+    async fn run(mut self) -> Result<()> {
+        loop {
+            self.reconcile().await?;
+        }
+    }
+
     /// Takes one step, and waits until there may be another to take.
     async fn reconcile(&mut self) -> Result<()> {
         self.folder.renew();
@@ -108,8 +122,8 @@ impl Registrar {
 
     fn notice_restart(&mut self) {
         let kubelet = FileIdentity::of(&self.front_end.kubelet_socket);
-        if kubelet != self.kubelet {
-            self.kubelet = kubelet;
+        if kubelet != *self.kubelet.borrow() {
+            self.kubelet.send_replace(kubelet);
             self.kubelet_restarted = Some(Instant::now());
             self.backoff.reset();
         }
@@ -132,7 +146,7 @@ impl Registrar {
     /// Kubelet removes every socket when it starts, so a plugin that is missing then may not have gone.
     fn plugin_that_may_return(&self) -> Option<OtherPlugin> {
         let has_just_restarted = self.kubelet_restarted.is_some_and(|at| at.elapsed() < OTHER_PLUGIN_RETURN_TIME);
-        if self.kubelet.is_none() || has_just_restarted { self.stood_down_for().cloned() } else { None }
+        if self.kubelet.borrow().is_none() || has_just_restarted { self.stood_down_for().cloned() } else { None }
     }
 
     async fn register(&mut self, unserved: Vec<ResourceName>) -> Registration {
@@ -144,6 +158,8 @@ impl Registrar {
                 snapshots: self.front_end.snapshots.clone(),
                 activity: self.front_end.activity.clone(),
                 is_muted: self.is_muted.subscribe(),
+                kubelet: *self.kubelet.borrow(),
+                readmitted: self.readmitted.clone(),
                 open_streams: watch::Sender::new(0),
                 closed: CancellationToken::new(),
             };

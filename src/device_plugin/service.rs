@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use futures::StreamExt;
-use futures::stream::BoxStream;
+use futures::stream::{BoxStream, unfold};
 use tokio::sync::watch;
-use tokio_stream::wrappers::WatchStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 use tracing::{debug, warn};
 
 use super::messages;
+use super::readmission::KubeletId;
 use crate::gpu::ResourceName;
 use crate::kubelet::Activity;
 use crate::kubelet::api::device_plugin::device_plugin_server::DevicePlugin;
@@ -29,6 +29,9 @@ pub struct Service {
     pub activity: Arc<Activity>,
     /// While true the streams say nothing, since kubelet would take it for the other plugin's word.
     pub is_muted: watch::Receiver<bool>,
+    /// The kubelet that it serves, and the last one that has admitted its pods again.
+    pub kubelet: KubeletId,
+    pub readmitted: watch::Receiver<KubeletId>,
     pub open_streams: watch::Sender<u32>,
     /// Ends the streams.
     pub closed: CancellationToken,
@@ -37,7 +40,10 @@ pub struct Service {
 /// One ListAndWatch call. It counts as open until it is dropped.
 struct ListStream {
     resource: ResourceName,
+    snapshots: watch::Receiver<Snapshot>,
     is_muted: watch::Receiver<bool>,
+    kubelet: KubeletId,
+    readmitted: watch::Receiver<KubeletId>,
     open_streams: watch::Sender<u32>,
     sent: Option<ListAndWatchResponse>,
 }
@@ -47,20 +53,30 @@ impl ListStream {
         service.open_streams.send_modify(|open| *open += 1);
         Self {
             resource: service.resource.clone(),
+            snapshots: service.snapshots.clone(),
             is_muted: service.is_muted.clone(),
+            kubelet: service.kubelet,
+            readmitted: service.readmitted.clone(),
             open_streams: service.open_streams.clone(),
             sent: None,
         }
     }
 
     /// Each list makes kubelet rewrite its checkpoint, so only one that has changed is sent.
-    fn next_list(&mut self, snapshot: &Snapshot) -> Option<ListAndWatchResponse> {
-        let list = messages::device_list(&snapshot.listing.offer(&self.resource));
-        if *self.is_muted.borrow() || self.sent.as_ref() == Some(&list) {
-            return None;
+    async fn next_list(&mut self) -> Option<ListAndWatchResponse> {
+        loop {
+            let is_readmitting = *self.readmitted.borrow_and_update() != self.kubelet;
+            let entries = self.snapshots.borrow_and_update().listing.entries(&self.resource, is_readmitting);
+            let list = Some(messages::device_list(entries));
+            if !*self.is_muted.borrow() && self.sent != list {
+                self.sent = list.clone();
+                return list;
+            }
+            tokio::select! {
+                changed = self.snapshots.changed() => changed.ok()?,
+                changed = self.readmitted.changed() => changed.ok()?,
+            }
         }
-        self.sent = Some(list.clone());
-        Some(list)
     }
 }
 
@@ -97,9 +113,7 @@ impl DevicePlugin for Service {
     }
 
     async fn list_and_watch(&self, _: Request<Empty>) -> Result<Response<Self::ListAndWatchStream>, Status> {
-        let mut stream = ListStream::open(self);
-        let snapshots = WatchStream::new(self.snapshots.clone());
-        let lists = snapshots.filter_map(move |snapshot| std::future::ready(stream.next_list(&snapshot)));
+        let lists = unfold(ListStream::open(self), |mut stream| async { Some((stream.next_list().await?, stream)) });
         Ok(Response::new(lists.map(Ok).take_until(self.closed.clone().cancelled_owned()).boxed()))
     }
 

@@ -82,6 +82,11 @@ pub struct Slice {
 
 /// Where a method takes a slice, `None` stands for the whole GPU.
 impl Gpu {
+    /// Whether this is its UUID, or that of one of its slices.
+    pub fn has(&self, uuid: &Uuid) -> bool {
+        self.uuid == *uuid || self.slices.iter().flatten().any(|slice| slice.uuid == *uuid)
+    }
+
     pub fn card(&self, slice: Option<&Slice>) -> Card {
         Card {
             model: self.model.clone(),

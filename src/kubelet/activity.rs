@@ -11,6 +11,9 @@ use tokio::sync::Notify;
 
 use crate::gpu::{ResourceName, Uuid};
 
+/// Kubelet is taken to admit no pod once it has not called us for this long.
+pub const QUIET_TIME: Duration = Duration::from_millis(250);
+
 #[derive(Default)]
 pub struct Activity {
     log: Mutex<Log>,
@@ -54,8 +57,8 @@ impl Activity {
         self.log().outcomes.entry(resource.clone()).or_default().refused += 1;
     }
 
-    pub fn has_been_quiet_for(&self, time: Duration) -> bool {
-        self.log().last_call.is_none_or(|call| call.elapsed() >= time)
+    pub fn is_quiet(&self) -> bool {
+        self.log().last_call.is_none_or(|call| call.elapsed() >= QUIET_TIME)
     }
 
     /// Resolves once devices have been handed out since it last did.

@@ -5,4 +5,4 @@ pub mod api;
 pub mod checkpoint;
 pub mod pod_resources;
 
-pub use activity::Activity;
+pub use activity::{Activity, QUIET_TIME};

@@ -133,7 +133,7 @@ impl Device {
         match &self.slice {
             _ if *uuid == self.gpu.uuid => true,
             Some(slice) => slice.uuid == *uuid,
-            None => self.gpu.slices.iter().flatten().any(|slice| slice.uuid == *uuid),
+            None => self.gpu.has(uuid),
         }
     }
 

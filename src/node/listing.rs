@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::allocations::Allocation;
 use super::device::{Device, Standing};
 use super::edits::ContainerConfig;
 use super::offer::Offer;
 use super::unavailable::Unavailable;
-use crate::gpu::{Links, ResourceName};
+use crate::gpu::{DeviceId, Links, ResourceName};
 
 /// Counts of devices, as a Node's `allocatable` has them. Each replica counts, held or not.
 pub type Counts = BTreeMap<ResourceName, u32>;
@@ -15,14 +16,41 @@ pub type Counts = BTreeMap<ResourceName, u32>;
 pub struct Listing {
     /// In PCI order.
     pub devices: Vec<Device>,
+    /// What live pods hold of the node's GPUs, also under names and IDs that `devices` no longer have.
+    pub held: Vec<Allocation>,
     pub links: Links,
     pub container_config: ContainerConfig,
 }
 
+/// One item of kubelet's list.
+#[derive(Debug, PartialEq)]
+pub struct Entry {
+    pub id: DeviceId,
+    pub is_healthy: bool,
+    pub numa: Option<u32>,
+}
+
 impl Listing {
-    /// The names that are registered with kubelet.
+    /// The names that are registered with kubelet. Without its name, a holder could never restart a container.
     pub fn resources(&self) -> BTreeSet<ResourceName> {
-        self.devices.iter().filter_map(|device| device.resource.clone().ok()).collect()
+        let advertised = self.devices.iter().filter_map(|device| device.resource.clone().ok());
+        advertised.chain(self.held.iter().filter_map(|allocation| allocation.resource.parse().ok())).collect()
+    }
+
+    /// A device that is out, or that only earlier settings had, is healthy only for its holder to be admitted again.
+    pub fn entries(&self, resource: &ResourceName, is_readmitting: bool) -> Vec<Entry> {
+        let held = self.held.iter().filter(|allocation| allocation.resource == **resource);
+        let mut held: BTreeSet<_> = held.map(|allocation| &allocation.device).collect();
+        let mut entries = Vec::new();
+        for device in self.offer(resource).devices {
+            for id in device.ids() {
+                let is_held = held.remove(&id);
+                let is_healthy = device.standing.is_healthy() || (is_held && is_readmitting);
+                entries.push(Entry { id, is_healthy, numa: device.gpu.numa });
+            }
+        }
+        entries.extend(held.into_iter().map(|id| Entry { id: id.clone(), is_healthy: is_readmitting, numa: None }));
+        entries
     }
 
     /// It has no devices if the name is not advertised.
@@ -50,7 +78,7 @@ impl Listing {
     pub fn on_the_way_to(&self, wanted: &Self) -> Self {
         // The scheduler cannot tell an old ID from a new one, so it must send no pod at all while they change.
         let changes_ids = self.loses_ids_in(wanted);
-        let mut interim = self.clone();
+        let mut interim = Self { held: wanted.held.clone(), ..self.clone() };
         for device in interim.devices.iter_mut().filter(|device| device.standing.is_healthy()) {
             let next = wanted.same_as(device);
             if let Some(harm) = wanted.harm_of(device) {

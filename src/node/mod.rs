@@ -35,7 +35,7 @@ pub use allocations::{Allocation, Allocations};
 pub use device::Device;
 pub use host::{HostFacts, HostProcess, Processes};
 pub use input::{Input, NodeRequests, Now};
-pub use listing::Counts;
+pub use listing::{Counts, Entry};
 pub use offer::{Grant, Offer, Refusal};
 pub use pod_index::PodIndex;
 pub use problem::{HostRead, Problem};

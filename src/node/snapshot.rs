@@ -21,6 +21,8 @@ pub struct Snapshot {
     pub labelling: Labelling,
     /// What kubelet is answered from. It trails `devices` while one of them is being withdrawn.
     pub listing: Listing,
+    /// Kubelet has yet to admit some pod.
+    pub is_admitting: bool,
 }
 
 /// What changes at every poll. It is kept apart, so that an idle node's snapshot stays the same.

@@ -123,11 +123,29 @@ fn a_gpu_held_whole_is_not_offered_as_replicas_until_its_pod_ends() {
     node.write("config", "sharing: {timeSlicing: {resources: [{name: gpu, replicas: 2}]}}");
     node.variables.push(("CONFIG_FILE", node.path("config").display().to_string()));
     node.start();
-    assert_eq!(node.unhealthy(GPU), [0, 1].map(|replica| format!("{}::{replica}", node.uuid(1))));
-    assert_eq!(node.lists(GPU).len(), 1);
-    assert!(node.allocate(GPU, &node.unhealthy(GPU)).unwrap_err().contains("under earlier settings"));
+    let replicas = [0, 1].map(|replica| format!("{}::{replica}", node.uuid(1)));
+    let first_list = node.lists(GPU).remove(0);
+    assert!(first_list.iter().all(|device| (device.health == "Healthy") != replicas.contains(&device.id)));
+    assert!(node.allocate(GPU, &replicas).unwrap_err().contains("under earlier settings"));
     node.kubelet.pods.lock().unwrap().clear();
     until_eq(|| node.unhealthy(GPU).len(), 0);
+}
+
+#[test]
+fn a_held_gpu_that_is_out_is_healthy_until_a_new_kubelet_has_its_holder() {
+    let mut node = Node::new(four_gpus());
+    hold(&node, "task", GPU, node.uuid(1));
+    node.start();
+    node.raise(1, 79);
+    node.raise(2, 79);
+    node.await_out(&[1, 2]);
+
+    let pods = node.kubelet.pods.lock().unwrap().clone();
+    node.restart_kubelet();
+    node.await_poll(0);
+    assert_eq!((node.lists(GPU).len(), node.unhealthy(GPU)), (1, vec![node.uuid(2)]));
+    *node.kubelet.pods.lock().unwrap() = pods;
+    node.await_out(&[1, 2]);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use jiff::SignedDuration;
 
 use super::nvidia_flags::NvidiaFlags;
 use super::source::ConfigSource;
+use crate::api::nvidia_labels;
 use crate::gpu::{DEFAULT_RESOURCE, Gpu, GpuType, NamedResource, ResourceName};
 use crate::node::health::XidList;
 
@@ -76,6 +77,12 @@ impl Options {
     /// Whether `--exclude-gpus` names it.
     pub fn excludes(&self, gpu: &Gpu) -> bool {
         self.exclude_gpus.iter().any(|entry| names(&entry.trim().to_lowercase(), gpu))
+    }
+
+    /// Whether some config could give a device this resource name.
+    pub fn could_name(&self, resource: &str) -> bool {
+        let mut names = self.gpu_resources.iter().map(|named| &named.name).chain([&self.resource_name]);
+        resource.starts_with(nvidia_labels::PREFIX) || names.any(|name| resource.starts_with(name.as_str()))
     }
 
     /// The resource name of a whole GPU.

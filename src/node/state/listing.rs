@@ -1,6 +1,8 @@
 //! From the node's state to what kubelet and the scheduler are told.
 
 use super::NodeState;
+use crate::api::gpu_node::Phase;
+use crate::node::allocations::Allocation;
 use crate::node::device::Standing;
 use crate::node::edits::ContainerConfig;
 use crate::node::input::Now;
@@ -25,13 +27,29 @@ impl NodeState {
     }
 
     fn wanted_listing(&self) -> Listing {
-        let mut devices = self.layout(self.phase()).devices;
+        let phase = self.phase();
+        let mut devices = self.layout(phase).devices;
         if self.is_leaving {
             for device in &mut devices {
                 device.standing = Standing::Withheld;
             }
         }
-        Listing { devices, links: self.observed.inventory.links.clone(), container_config: self.container_config() }
+        Listing {
+            devices,
+            held: if phase == Phase::Starting { Vec::new() } else { self.held() },
+            links: self.observed.inventory.links.clone(),
+            container_config: self.container_config(),
+        }
+    }
+
+    /// The allocations that are ours to keep alive. Another plugin may serve an excluded GPU under a name of its own.
+    fn held(&self) -> Vec<Allocation> {
+        let options = &self.config.options;
+        let is_ours = |allocation: &&Allocation| {
+            let gpu = self.saved.gpus.iter().find(|gpu| gpu.has(&allocation.device.uuid));
+            gpu.is_some_and(|gpu| !options.excludes(gpu) || options.could_name(&allocation.resource))
+        };
+        self.allocations.all.iter().filter(is_ours).cloned().collect()
     }
 
     fn container_config(&self) -> ContainerConfig {

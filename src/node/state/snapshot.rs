@@ -26,6 +26,7 @@ impl NodeState {
             devices,
             problems,
             listing,
+            is_admitting: self.allocations.is_admitting,
         }
     }
 

@@ -79,6 +79,41 @@ fn a_gpu_that_is_held_under_another_name_or_id_is_not_offered_again() {
     assert_eq!(node.offered(GPU).len(), 6);
 }
 
+/// Each ID, with a mark if kubelet is told that it is healthy.
+fn entries(node: &TestNode, name: &str, is_readmitting: bool) -> Vec<String> {
+    let entries = node.snapshot().listing.entries(&resource(name), is_readmitting);
+    entries.iter().map(|entry| format!("{}{}", entry.id, if entry.is_healthy { " healthy" } else { "" })).collect()
+}
+
+#[test]
+fn a_name_stays_registered_while_a_pod_holds_a_gpu_by_it() {
+    let mut node = TestNode::serving(h100s(2), &["--gpu-resource=gpuslot.io/h100=h100"]);
+    node.hold(vec![allocation("old", "GPU-1")]);
+    assert_eq!(resources(&node), ["gpuslot.io/h100", GPU]);
+    assert_eq!((entries(&node, GPU, false), node.state.counts()[GPU]), (vec!["GPU-1".into()], 0));
+    assert_eq!(variables(&node, GPU, &["GPU-1"]), Err(Refusal::UnknownDevice("GPU-1".into())));
+    node.hold(Vec::new());
+    assert_eq!(resources(&node), ["gpuslot.io/h100"]);
+}
+
+#[test]
+fn only_what_pods_hold_is_healthy_for_a_kubelet_that_admits_them_again() {
+    let mut node = TestNode::serving(h100s(3), &["--exclude-gpus=GPU-2"]);
+    node.apply(config("", HALVES));
+    node.hold(vec![allocation("whole", "GPU-0"), allocation("half", "GPU-1::1"), allocation("excluded", "GPU-2")]);
+    node.raise("GPU-1", 79, None);
+    let expected = ["GPU-0::0", "GPU-0::1", "GPU-1::0", "GPU-1::1 healthy", "GPU-0 healthy", "GPU-2 healthy"];
+    assert_eq!(entries(&node, GPU, true), expected);
+    assert_eq!(entries(&node, GPU, false), expected.map(|entry| entry.trim_end_matches(" healthy")));
+}
+
+#[test]
+fn the_name_under_which_another_plugin_serves_an_excluded_gpu_is_left_to_it() {
+    let mut node = TestNode::serving(h100s(2), &["--exclude-gpus=GPU-1"]);
+    node.hold(vec![Allocation { resource: "example.com/card".into(), ..allocation("theirs", "GPU-1") }]);
+    assert_eq!(resources(&node), [GPU]);
+}
+
 #[test]
 fn a_container_gets_its_gpus_in_pci_order_and_each_shared_gpu_once() {
     let mut node = TestNode::serving(h100s(3), &[]);
