@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::selection::PodSelection;
 use crate::api::gpu_node::Holder;
 use crate::gpu::{DeviceId, ListedPod};
 
@@ -27,6 +28,8 @@ pub struct Allocations {
     pub is_admitting: bool,
     /// The node's pods by UID, if the API server tells us of them.
     pub pods: Option<HashMap<String, PodSummary>>,
+    /// Of those that depend on the Node's labels, sorted by pod.
+    pub selections: Vec<PodSelection>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +57,6 @@ impl Allocations {
                 all.insert(Allocation { device, resource, holder, pod_uid: None });
             }
         }
-        Self { all: all.into_iter().collect(), is_complete: true, is_admitting: false, pods: None }
+        Self { all: all.into_iter().collect(), is_complete: true, ..Self::default() }
     }
 }

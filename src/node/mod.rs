@@ -23,6 +23,7 @@ mod pod_index;
 mod problem;
 mod registration;
 mod saved;
+mod selection;
 mod snapshot;
 mod state;
 pub mod status;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::allocations::{Allocation, Allocations, PodSummary};
+use super::selection::PodSelection;
 use crate::api::gpu_node::Holder;
 use crate::gpu::{Assignment, Checkpoint, ListedPod, ResourceName};
 use crate::k8s::pod::Pod;
@@ -144,7 +145,10 @@ impl PodIndex {
                 all.extend(assignments.iter().map(|assignment| allocation(pod, assignment)));
             }
         }
+        let mut selections = Vec::from_iter(self.pods.values().filter_map(PodSelection::of));
+        selections.sort_by(|a, b| a.pod.cmp(&b.pod));
         Allocations {
+            selections,
             all: all.into_iter().collect(),
             is_complete,
             is_admitting: self.is_admitting(),

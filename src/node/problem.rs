@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::registration::OtherPlugin;
 use crate::api::gpu_node;
-use crate::gpu::{Failure, Uuid};
+use crate::gpu::{Failure, ResourceName, Uuid};
 
 const USE_AUTO: &str = "Set deviceListStrategy to auto";
 
@@ -37,6 +37,10 @@ pub enum Problem {
     MigNotUniform { kinds: Vec<String> },
     #[display("kubelet cannot take that many replicas, so each GPU has {most}")]
     TooManyReplicas { most: u32 },
+    #[display(
+        "{resource} is not offered under the new settings while {pod} runs, which selected the node by its old labels"
+    )]
+    LabelInUse { resource: ResourceName, pod: String },
 
     #[display("{} cannot be read ({cause}); {fate}", path.display())]
     FaultFileUnreadable { path: PathBuf, cause: String, fate: String },
@@ -107,6 +111,7 @@ impl Problem {
             Self::MigModeUnused { .. } => "MigModeUnused",
             Self::MigNotUniform { .. } => "MigNotUniform",
             Self::TooManyReplicas { .. } => "TooManyReplicas",
+            Self::LabelInUse { .. } => "LabelInUse",
             Self::FaultFileUnreadable { .. } => "FaultFileUnreadable",
             Self::FaultFileUnwritable { .. } => "FaultFileUnwritable",
             Self::ReadBlocked(_) => "ReadBlocked",
@@ -135,6 +140,7 @@ impl Problem {
             Self::MigModeUnused { uuid, .. } => format!("Set migStrategy to mixed, or run `nvidia-smi -i {uuid} -mig 0` on the node"),
             Self::MigNotUniform { .. } => "Slice every GPU alike, or set migStrategy to mixed".into(),
             Self::TooManyReplicas { .. } => "Lower replicas in the config file".into(),
+            Self::LabelInUse { .. } => "Let such pods end, drain the node, or put the settings back".into(),
             Self::FaultFileUnreadable { .. } => "Earlier faults are forgotten: cordon any GPU that you know is bad, then restart the plugin to clear this".into(),
             Self::FaultFileUnwritable { .. } => "Make room on that disk, or make it writable".into(),
             Self::ReadBlocked(_) => "Look for a dead mount on the node".into(),

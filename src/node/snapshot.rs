@@ -6,6 +6,7 @@ use super::device::Device;
 use super::labels::Labelling;
 use super::listing::Listing;
 use super::problem::Problem;
+use super::selection::PodSelection;
 use crate::api::gpu_node::Phase;
 use crate::gpu::{Usage, Uuid};
 
@@ -19,6 +20,8 @@ pub struct Snapshot {
     pub devices: Vec<Device>,
     pub problems: Vec<Problem>,
     pub labelling: Labelling,
+    /// Of the pods that depend on the Node's labels.
+    pub selections: Vec<PodSelection>,
     /// What kubelet is answered from. It trails `devices` while one of them is being withdrawn.
     pub listing: Listing,
     /// Kubelet has yet to admit some pod.

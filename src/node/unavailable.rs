@@ -50,6 +50,8 @@ pub enum Unavailable {
     HeldUnderEarlierSettings {
         resource: String,
     },
+    #[display("the Node's labels still describe it as it was under earlier settings")]
+    Mislabelled,
 }
 
 /// Why it has no resource name, and so is not in kubelet's list at all.
@@ -74,7 +76,7 @@ impl Unavailable {
             Self::Cordoned { .. } | Self::Paused { .. } | Self::NotAdvertised(NotAdvertised::Excluded) => {
                 State::Cordoned
             }
-            Self::NotAdvertised(_) | Self::NoDriver | Self::NotChecked => State::Unknown,
+            Self::NotAdvertised(_) | Self::NoDriver | Self::NotChecked | Self::Mislabelled => State::Unknown,
             Self::HeldUnderEarlierSettings { .. } => State::Allocated,
             Self::Faulty { .. }
             | Self::Stuck(_)
@@ -99,7 +101,11 @@ impl Unavailable {
             }
             Self::FileMissing(_) => "Run `nvidia-smi` as root on the node, which makes it".into(),
             Self::Undeliverable(problem) => problem.remedy(),
-            Self::NotAdvertised(_) | Self::NoDriver | Self::NotChecked | Self::HeldUnderEarlierSettings { .. } => {
+            Self::NotAdvertised(_)
+            | Self::NoDriver
+            | Self::NotChecked
+            | Self::Mislabelled
+            | Self::HeldUnderEarlierSettings { .. } => {
                 return None;
             }
         })

@@ -124,7 +124,7 @@ impl Publisher {
     }
 
     async fn write_labels(&self, node: &Node, snapshot: &Snapshot) -> Result<Outcome> {
-        let changes = snapshot.labelling.changes(node);
+        let changes = snapshot.labelling.changes(node, &snapshot.selections);
         if changes.is_empty() {
             return Ok(Outcome::Unchanged);
         }

@@ -1,19 +1,22 @@
 //! The labels and annotations that the plugin keeps on its Node.
 
+mod in_use;
 pub mod nvidia;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_json::json;
 
 use super::config::Options;
 use super::device::Device;
+use super::selection::PodSelection;
 use crate::api::keys::{NVIDIA_LABELS_ANNOTATION, POOLS_ANNOTATION, RUN_LABEL};
 use crate::api::pool::{Pool, is_own_label, node_labels};
 use crate::gpu::{Gpu, ResourceName};
 use crate::k8s::Labels;
 use crate::k8s::node::Node;
+use in_use::KeptLabels;
 
 /// What is to be done about the Node's labels.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,7 +24,7 @@ pub enum Labelling {
     /// We cannot tell what is true, so the Node keeps what it has.
     #[default]
     Keep,
-    /// Another plugin serves the GPUs. Labels that a running pod's affinity may need stay.
+    /// Another plugin serves the GPUs. The labels that are still true of them stay.
     StandDown,
     Set(NodeLabels),
 }
@@ -39,6 +42,8 @@ pub struct NodeLabels {
 pub struct Changes {
     pub labels: BTreeMap<String, Option<String>>,
     pub annotations: BTreeMap<String, Option<String>>,
+    #[serde(skip)]
+    pub kept: KeptLabels,
 }
 
 impl Changes {
@@ -48,17 +53,23 @@ impl Changes {
 }
 
 impl Labelling {
-    /// Only what differs on this Node.
-    pub fn changes(&self, node: &Node) -> Changes {
-        let mut changes = match self {
-            Self::Keep => Changes::default(),
-            Self::StandDown => Changes {
-                labels: [(RUN_LABEL.into(), None)].into(),
-                annotations: [(POOLS_ANNOTATION.into(), None)].into(),
-            },
-            Self::Set(labels) => labels.wanted(node),
-        };
+    /// Only what differs on this Node, and what none of its pods depends on.
+    pub fn changes(&self, node: &Node, pods: &[PodSelection]) -> Changes {
+        let mut changes = Changes::default();
+        match self {
+            Self::Keep => {}
+            Self::StandDown => changes.labels = [(RUN_LABEL.into(), None)].into(),
+            Self::Set(labels) => changes.labels = labels.wanted(node),
+        }
         changes.labels.retain(|key, value| node.labels().get(key) != value.as_ref());
+        changes.kept = in_use::kept(&changes.labels, node, pods);
+        changes.labels.retain(|key, _| !changes.kept.contains_key(key));
+
+        match self {
+            Self::Keep => {}
+            Self::StandDown => changes.annotations = [(POOLS_ANNOTATION.into(), None)].into(),
+            Self::Set(labels) => changes.annotations = labels.annotations(node, &changes.kept),
+        }
         changes.annotations.retain(|key, value| node.annotation(key) != value.as_deref());
         changes
     }
@@ -75,30 +86,39 @@ impl NodeLabels {
         Self { own, nvidia, pools: (!devices.is_empty()).then(|| json!(pools).to_string()) }
     }
 
-    /// Every key that is ours, with the value that it should have.
-    fn wanted(&self, node: &Node) -> Changes {
-        let mut wanted = Changes::default();
-        for key in node.labels().keys().filter(|key| is_own_label(key)) {
-            wanted.labels.insert(key.clone(), None);
-        }
+    /// Every label that is ours, with the value that it should have.
+    fn wanted(&self, node: &Node) -> BTreeMap<String, Option<String>> {
+        let mut present: Vec<_> = node.labels().keys().filter(|key| is_own_label(key)).map(String::as_str).collect();
         let mut written = self.own.clone();
-        let mut nvidia_keys = Vec::new();
         // Where GPU Feature Discovery runs, its labels are its own, even those that we wrote first.
         if !nvidia::discovery_runs(node) {
-            for key in node.annotation(NVIDIA_LABELS_ANNOTATION).unwrap_or_default().split(',') {
-                wanted.labels.insert(key.into(), None);
-            }
+            present.extend(written_nvidia_keys(node));
             written.extend(self.nvidia.clone());
-            nvidia_keys.extend(self.nvidia.keys().cloned());
         }
-        for (key, value) in written {
-            wanted.labels.insert(key, Some(value));
-        }
-        let nvidia_keys = (!nvidia_keys.is_empty()).then(|| nvidia_keys.join(","));
-        wanted.annotations.insert(NVIDIA_LABELS_ANNOTATION.into(), nvidia_keys);
-        wanted.annotations.insert(POOLS_ANNOTATION.into(), self.pools.clone());
-        wanted
+        let removed = present.into_iter().map(|key| (key.into(), None));
+        removed.chain(written.into_iter().map(|(key, value)| (key, Some(value)))).collect()
     }
+
+    fn annotations(&self, node: &Node, kept: &KeptLabels) -> BTreeMap<String, Option<String>> {
+        let mut nvidia_keys = BTreeSet::new();
+        if !nvidia::discovery_runs(node) {
+            nvidia_keys.extend(self.nvidia.keys().map(String::as_str));
+            nvidia_keys.extend(written_nvidia_keys(node).filter(|key| kept.contains_key(*key)));
+        }
+        let nvidia_keys = (!nvidia_keys.is_empty()).then(|| Vec::from_iter(nvidia_keys).join(","));
+        [(NVIDIA_LABELS_ANNOTATION.into(), nvidia_keys), (POOLS_ANNOTATION.into(), self.pools.clone())].into()
+    }
+}
+
+fn written_nvidia_keys(node: &Node) -> impl Iterator<Item = &str> {
+    node.annotation(NVIDIA_LABELS_ANNOTATION).unwrap_or_default().split(',')
+}
+
+/// The resources that the Node's labels still describe as they were. A pod that came by such a label could get a
+/// share for a whole GPU, or another model than it asked for.
+pub fn mislabelled(devices: &[Device], node: &Node) -> BTreeSet<ResourceName> {
+    let differs = |(key, value): &(String, String)| node.labels().get(key).is_some_and(|shown| shown != value);
+    pools(devices).into_iter().filter(|pool| pool.selector.iter().any(differs)).map(|pool| pool.resource).collect()
 }
 
 fn pools(devices: &[Device]) -> Vec<Pool> {

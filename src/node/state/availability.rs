@@ -1,13 +1,16 @@
 //! Whether a GPU or a slice can be offered. The first reason against it is the one that people see.
 
+use std::collections::BTreeSet;
+
 use super::NodeState;
-use crate::gpu::Fabric;
+use crate::gpu::{Fabric, ResourceName};
 use crate::node::device::Device;
 use crate::node::unavailable::Unavailable;
 
 impl NodeState {
     /// The device must have its allocations already.
-    pub(super) fn why_unavailable(&self, device: &Device) -> Option<Unavailable> {
+    pub(super) fn why_unavailable(&self, device: &Device, mislabelled: &BTreeSet<ResourceName>) -> Option<Unavailable> {
+        let is_mislabelled = device.resource.as_ref().is_ok_and(|resource| mislabelled.contains(resource));
         self.cordoned(device)
             .or_else(|| not_advertised(device))
             .or_else(|| self.faulty(device))
@@ -15,6 +18,7 @@ impl NodeState {
             .or_else(|| self.not_ready_for_cuda(device))
             .or_else(|| self.undeliverable(device))
             .or_else(|| held_under_earlier_settings(device))
+            .or_else(|| is_mislabelled.then_some(Unavailable::Mislabelled))
     }
 
     /// For the commands that a remedy names.

@@ -3,6 +3,7 @@
 mod availability;
 mod driver;
 mod known_gpus;
+mod labels;
 mod listing;
 mod nvml;
 mod problems;

@@ -1,12 +1,14 @@
 //! From the node's state to its snapshot.
 
+use std::collections::BTreeSet;
+
 use super::NodeState;
 use super::driver::Driver;
 use crate::api::gpu_node::Phase;
-use crate::k8s::Labels;
-use crate::node::config::{OccupancyMode, Settings};
+use crate::gpu::ResourceName;
+use crate::node::config::OccupancyMode;
 use crate::node::device::{Device, Standing};
-use crate::node::labels::{Labelling, NodeLabels, nvidia};
+use crate::node::labels;
 use crate::node::layout::Layout;
 use crate::node::registration::Registration;
 use crate::node::snapshot::{Figures, Snapshot};
@@ -16,13 +18,16 @@ impl NodeState {
         let phase = self.phase();
         let Layout { devices, mut problems } = self.layout(phase);
         problems.extend(self.problems(phase));
+        let labelling = self.labelling(phase, &devices);
+        problems.extend(self.label_problems(&devices, &labelling));
         let listing = self.withdrawal.listing().clone();
         let has_met_kubelet = matches!(self.registration, Some(Registration::Registered | Registration::StoodDown(_)));
         Snapshot {
             phase,
             is_ready: phase != Phase::Starting && (has_met_kubelet || listing.resources().is_empty()),
             driver_version: self.observed.inventory.driver_version.clone(),
-            labelling: self.labelling(phase, &devices),
+            labelling,
+            selections: self.allocations.selections.clone(),
             devices,
             problems,
             listing,
@@ -36,8 +41,9 @@ impl NodeState {
             return Layout::default();
         };
         let mut layout = Layout::new(&self.saved.gpus, &self.config.options, settings);
+        let mislabelled = self.shown.as_ref().map(|shown| labels::mislabelled(&layout.devices, &shown.node));
         for device in &mut layout.devices {
-            self.add_condition(device);
+            self.add_condition(device, mislabelled.as_ref().unwrap_or(&BTreeSet::new()));
         }
         layout
     }
@@ -75,14 +81,14 @@ impl NodeState {
     }
 
     /// Adds who holds the device, and whether it can be offered.
-    fn add_condition(&self, device: &mut Device) {
+    fn add_condition(&self, device: &mut Device, mislabelled: &BTreeSet<ResourceName>) {
         let overlapping = self.allocations.all.iter().filter(|allocation| device.overlaps(&allocation.device.uuid));
         device.allocations = overlapping.cloned().collect();
         if device.allocations.is_empty() {
             device.strays = self.occupancy.strays(device.uuid());
         }
         device.fault_since = self.saved.records.fault(&device.gpu.uuid).map(|fault| fault.since);
-        device.unavailable = self.why_unavailable(device);
+        device.unavailable = self.why_unavailable(device, mislabelled);
         device.standing = self.standing(device);
     }
 
@@ -95,38 +101,5 @@ impl NodeState {
         } else {
             Standing::Offered
         }
-    }
-
-    fn labelling(&self, phase: Phase, devices: &[Device]) -> Labelling {
-        // Kubelet would refuse a pod that was placed by the labels as they are.
-        if self.withdrawal.is_waiting() {
-            return Labelling::Keep;
-        }
-        match (phase, &self.registration, &self.config.settings) {
-            // Another copy of gpuslot writes the same keys, and would put back what we removed.
-            (Phase::StandingDown, Some(Registration::StoodDown(other)), _) if !other.is_gpuslot() => {
-                Labelling::StandDown
-            }
-            (Phase::Serving | Phase::NoGpus, _, Some(settings)) => {
-                let nvidia = self.nvidia_labels(settings, devices);
-                let has_run = self.run_folder.is_some();
-                Labelling::Set(NodeLabels::new(&self.saved.gpus, devices, &self.config.options, has_run, nvidia))
-            }
-            _ => Labelling::Keep,
-        }
-    }
-
-    fn nvidia_labels(&self, settings: &Settings, devices: &[Device]) -> Labels {
-        if !self.config.options.nvidia_labels {
-            return Labels::new();
-        }
-        nvidia::labels(&nvidia::Facts {
-            gpus: &self.saved.gpus,
-            devices,
-            inventory: &self.observed.inventory,
-            host: &self.host,
-            default_resource: &self.config.options.resource_name,
-            mig_strategy: settings.mig_strategy,
-        })
     }
 }

@@ -5,15 +5,19 @@ use serde_json::{Value, json};
 use super::node::*;
 use crate::gpu::NvmlEvent;
 use crate::k8s::node::Node;
-use crate::node::{Input, OtherPlugin, Registration};
+use crate::k8s::pod::Pod;
+use crate::node::{Allocations, Input, OtherPlugin, PodIndex, Registration};
 
 const POOLS: &str = "gpuslot.io/pools";
+const POOL: &str = "gpuslot.io/pool.nvidia.com_gpu";
+const WHOLE: &str = "NVIDIA-H100-80GB-HBM3_80GiB";
 
 /// The Node's metadata once the plugin has written to it. A second write must have nothing to change.
 fn labelled(node: &TestNode, mut metadata: Value) -> Value {
     let changes = |metadata: &Value| {
         let object: Node = serde_json::from_value(json!({"metadata": metadata})).unwrap();
-        node.snapshot().labelling.changes(&object)
+        let snapshot = node.snapshot();
+        snapshot.labelling.changes(&object, &snapshot.selections)
     };
     let patch = json!(changes(&metadata));
     json_patch::merge(&mut metadata, &patch);
@@ -111,4 +115,109 @@ fn the_labels_of_another_copy_of_gpuslot_are_left_alone() {
     let serving = labelled(&node, json!({}));
     stand_down_for(&mut node, "gpuslot-nvidia.com_gpu.sock");
     assert_eq!(labelled(&node, serving.clone()), serving);
+}
+
+/// It runs on the node, and any one of these requirements will do for it.
+fn pod_requiring(any_of: &[Value]) -> Value {
+    let terms = Vec::from_iter(any_of.iter().map(|requirement| json!({"matchExpressions": [requirement]})));
+    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
+    json!({
+        "metadata": {"name": "task", "namespace": "ns", "uid": "task"},
+        "spec": {"affinity": {"nodeAffinity": required}},
+        "status": {"phase": "Running", "startTime": "1970-01-01T00:00:00Z"},
+    })
+}
+
+fn of_pool() -> Value {
+    json!({"key": POOL, "operator": "In", "values": [WHOLE]})
+}
+
+fn having(key: &str) -> Value {
+    json!({"key": key, "operator": "Exists"})
+}
+
+fn run(node: &mut TestNode, pod: &Value) {
+    let mut index = PodIndex::default();
+    index.insert(serde_json::from_value::<Pod>(pod.clone()).unwrap());
+    node.apply(Input::Allocations(index.allocations()));
+}
+
+fn show(node: &mut TestNode, metadata: &Value) {
+    node.apply(Input::Shown(serde_json::from_value(json!({"metadata": metadata})).unwrap()));
+}
+
+#[test]
+fn a_label_that_a_pod_depends_on_stays_until_it_ends_and_the_others_go() {
+    let before = labelled(&TestNode::serving(h100s(2), &[]), json!({}));
+    let mut node = TestNode::serving(h100s(2), &["--gpu-resource=gpuslot.io/h100=h100", "--nvidia-labels=false"]);
+    let mut pod = pod_requiring(&[of_pool(), having("gpuslot.io/type.h100")]);
+    pod["spec"]["nodeSelector"] = json!({"nvidia.com/gpu.family": "hopper"});
+    run(&mut node, &pod);
+    let during = labelled(&node, before.clone());
+    let labels = &during["labels"];
+    assert_eq!([&labels[POOL], &labels["nvidia.com/gpu.family"]], [WHOLE, "hopper"]);
+    assert_eq!([&labels["gpuslot.io/type.h100"], &labels["nvidia.com/gpu.count"]], [&Value::Null; 2]);
+    show(&mut node, &during);
+    assert_eq!((node.offered("gpuslot.io/h100").len(), node.problems()), (2, vec![]));
+
+    pod["status"]["phase"] = json!("Succeeded");
+    run(&mut node, &pod);
+    assert_eq!(
+        labelled(&node, during),
+        labelled(
+            &TestNode::serving(node.gpus.clone(), &["--gpu-resource=gpuslot.io/h100=h100", "--nvidia-labels=false"]),
+            json!({})
+        )
+    );
+}
+
+#[test]
+fn shares_are_not_offered_while_a_kept_label_would_bring_pods_that_want_whole_gpus() {
+    let product = json!({"key": "nvidia.com/gpu.product", "operator": "In", "values": ["NVIDIA-H100-80GB-HBM3"]});
+    for requirement in [of_pool(), having("gpuslot.io/type.h100"), product] {
+        let mut node = TestNode::serving(h100s(2), &[]);
+        let before = labelled(&node, json!({}));
+        run(&mut node, &pod_requiring(&[requirement]));
+        node.apply(config("", HALVES));
+        let during = labelled(&node, before);
+        show(&mut node, &during);
+        node.wait(1);
+        assert_eq!((&during["labels"][POOL], node.offered(GPU)), (&json!(WHOLE), vec![]));
+        assert!(node.snapshot().problems[0].to_string().contains("while ns/task runs"));
+
+        node.hold(Vec::new());
+        assert_eq!((node.offered(GPU), node.problems()), (vec![], vec![]), "the label has not been written yet");
+        let after = labelled(&node, during);
+        show(&mut node, &after);
+        assert_eq!(node.offered(GPU).len(), 4);
+    }
+}
+
+#[test]
+fn a_label_that_a_pod_must_not_find_is_not_added() {
+    let mut node = TestNode::serving(h100s(2), &[]);
+    run(&mut node, &pod_requiring(&[json!({"key": "nvidia.com/gpu.count", "operator": "DoesNotExist"})]));
+    let labels = &labelled(&node, json!({}))["labels"];
+    assert_eq!((&labels["nvidia.com/gpu.count"], &labels[POOL]), (&Value::Null, &json!(WHOLE)));
+}
+
+#[test]
+fn standing_down_keeps_the_label_of_a_wrapped_pod_but_none_for_a_daemon_set() {
+    let mut node = TestNode::serving(h100s(2), &[]);
+    let serving = labelled(&node, json!({}));
+    stand_down_for(&mut node, "nvidia-gpu.sock");
+    let mut pod = pod_requiring(&[having("gpuslot.io/run")]);
+    run(&mut node, &pod);
+    assert_eq!(labelled(&node, serving.clone())["labels"]["gpuslot.io/run"], "true");
+    pod["metadata"]["labels"] = json!({"pod-template-generation": "1"});
+    run(&mut node, &pod);
+    assert_eq!(labelled(&node, serving)["labels"]["gpuslot.io/run"], Value::Null);
+}
+
+#[test]
+fn no_label_changes_before_the_nodes_pods_are_known() {
+    let before = labelled(&TestNode::serving(h100s(2), &[]), json!({}));
+    let mut node = TestNode::serving(h100s(2), &["--gpu-resource=gpuslot.io/h100=h100"]);
+    node.apply(Input::Allocations(Allocations::listed(&[])));
+    assert_eq!(labelled(&node, before.clone()), before);
 }

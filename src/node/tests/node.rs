@@ -75,7 +75,7 @@ pub fn allocation(pod: &str, id: &str) -> Allocation {
 
 /// The pods are known, and none is on its way.
 pub fn settled() -> Allocations {
-    Allocations { all: Vec::new(), is_complete: true, is_admitting: false, pods: Some(Default::default()) }
+    Allocations { is_complete: true, pods: Some(Default::default()), ..Allocations::default() }
 }
 
 pub fn config(label: &str, text: &str) -> Input {
