@@ -16,7 +16,7 @@ use tracing::info;
 use super::folder::FileIdentity;
 use super::readmission::KubeletId;
 use super::service::{OPTIONS, Service};
-use crate::api::pool::label_text;
+use crate::gpu::ResourceName;
 use crate::kubelet::api;
 use crate::kubelet::api::device_plugin::RegisterRequest;
 use crate::kubelet::api::device_plugin::device_plugin_server::DevicePluginServer;
@@ -29,7 +29,6 @@ const REGISTER_TIMEOUT: Duration = Duration::from_secs(11);
 /// Dropping this ends the service and removes the socket.
 pub struct Endpoint {
     pub path: PathBuf,
-    socket: Option<FileIdentity>,
     /// The kubelet that it is registered with.
     pub kubelet: KubeletId,
     closed: CancellationToken,
@@ -45,12 +44,11 @@ impl Endpoint {
         ensure!(FileIdentity::of(kubelet_socket) == kubelet, "kubelet has just restarted");
 
         let resource = service.resource.to_string();
-        let name = format!("{SOCKET_PREFIX}{}.sock", label_text(&resource.replace('/', "_")));
+        let name = socket_name(&service.resource);
         let path = kubelet_socket.with_file_name(&name);
-        let _ = std::fs::remove_file(&path);
         let listener =
             UnixListener::bind(&path).with_context(|| format!("cannot make the socket {}", path.display()))?;
-        let endpoint = Self { socket: FileIdentity::of(&path), kubelet, path, closed: service.closed.clone() };
+        let endpoint = Self { kubelet, path, closed: service.closed.clone() };
         // Both end with the endpoint.
         tokio::spawn(close_on_hang_up(service.open_streams.subscribe(), service.closed.clone(), hung_up));
         tokio::spawn(serve(service, listener));
@@ -69,26 +67,24 @@ impl Endpoint {
 
     /// Kubelet still listens, and could dial the socket again.
     pub fn is_alive(&self) -> bool {
-        !self.closed.is_cancelled() && self.has_its_socket()
+        !self.closed.is_cancelled() && self.path.exists()
     }
 
     pub fn close(&self) {
         self.closed.cancel();
-    }
-
-    fn has_its_socket(&self) -> bool {
-        FileIdentity::of(&self.path) == self.socket
     }
 }
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
         self.close();
-        // By now the name may be a successor's.
-        if self.has_its_socket() {
-            let _ = std::fs::remove_file(&self.path);
-        }
+        let _ = std::fs::remove_file(&self.path);
     }
+}
+
+/// A new one each time, since kubelet 1.37 ignores a path that it still knows. A socket's path has at most 107 bytes.
+fn socket_name(resource: &ResourceName) -> String {
+    format!("{SOCKET_PREFIX}{:.32}-{:08x}.sock", resource.replace('/', "_"), fastrand::u32(..))
 }
 
 async fn serve(service: Service, listener: UnixListener) -> Result<(), tonic::transport::Error> {

@@ -3,6 +3,7 @@
 //! A plugin's socket does not tell its resource, and opening its stream could take health
 //! updates away from kubelet. So we go by well-known socket names, and by what kubelet says.
 
+use std::io::ErrorKind;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
@@ -42,15 +43,23 @@ fn serves_gpus(socket_name: &str) -> bool {
     GPU_SOCKETS.iter().any(|start| socket_name.starts_with(start))
 }
 
-/// The names of the sockets beside kubelet's on which someone else listens.
+/// The names of the sockets beside kubelet's on which someone else listens. Those that a crash of ours has left are removed.
 async fn live_sockets(kubelet_socket: &Path, own_sockets: &[&Path]) -> Vec<String> {
     let mut names = Vec::new();
     for entry in kubelet_socket.with_file_name("").read_dir().into_iter().flatten().flatten() {
         let path = entry.path();
         let is_socket = entry.file_type().is_ok_and(|kind| kind.is_socket());
         let is_another = path != kubelet_socket && !own_sockets.contains(&path.as_path());
-        if is_socket && is_another && UnixStream::connect(&path).await.is_ok() {
-            names.push(entry.file_name().to_string_lossy().into_owned());
+        if !is_socket || !is_another {
+            continue;
+        }
+        let name = entry.file_name().to_string_lossy().into_owned();
+        match UnixStream::connect(&path).await {
+            Ok(_) => names.push(name),
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused && name.starts_with(SOCKET_PREFIX) => {
+                let _ = std::fs::remove_file(path);
+            }
+            Err(_) => {}
         }
     }
     names

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tokio::sync::{Notify, mpsc, watch};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::endpoint::Endpoint;
@@ -17,11 +17,16 @@ use super::readmission::{self, KubeletId};
 use super::service::Service;
 use crate::daemon::Backoff;
 use crate::gpu::ResourceName;
-use crate::kubelet::Activity;
+use crate::kubelet::{Activity, pod_resources};
 use crate::node::{Input, OtherPlugin, Registration, Snapshot};
 
 /// When a stream ends, kubelet disconnects whoever has its name by then. That must not be our new one.
 const DISCONNECT_TIME: Duration = Duration::from_millis(100);
+/// For a busy kubelet to show that it has done so.
+const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const DISCONNECT_CHECK_PERIOD: Duration = Duration::from_millis(10);
+/// A kubelet that is away for less than this is only restarting, which is no problem to report.
+const RESTART_TIME: Duration = Duration::from_secs(30);
 /// After a restart of kubelet, the other plugin needs a moment to come back.
 const OTHER_PLUGIN_RETURN_TIME: Duration = Duration::from_secs(15);
 const MIN_RETRY_PAUSE: Duration = Duration::from_millis(10);
@@ -49,6 +54,8 @@ struct Registrar {
     kubelet_restarted: Option<Instant>,
     /// What the node was last told.
     reported: Option<Registration>,
+    /// Since when a registration that we had cannot be renewed.
+    failing_since: Option<Instant>,
     is_muted: watch::Sender<bool>,
     hung_up: Arc<Notify>,
     backoff: Backoff,
@@ -67,6 +74,7 @@ pub async fn run(front_end: FrontEnd) -> Result<()> {
         readmitted,
         kubelet_restarted: None,
         reported: None,
+        failing_since: None,
         is_muted: watch::Sender::new(false),
         hung_up: Arc::default(),
         backoff: Backoff::new(MIN_RETRY_PAUSE, MAX_RETRY_PAUSE),
@@ -99,6 +107,10 @@ impl Registrar {
 
         let unserved: Vec<_> =
             wanted.iter().filter(|resource| !self.endpoints.contains_key(*resource)).cloned().collect();
+        // A new kubelet has nobody to let go of, and is about to admit its pods.
+        if !self.has_just_restarted() && self.stood_down_for().is_none() {
+            self.await_disconnection(&unserved).await;
+        }
         let other = if wanted.is_empty() { None } else { self.find_other_plugin(&unserved).await };
         // Streams stay open while we stand down: closing one would make kubelet disconnect the other plugin.
         let registration = match other.or_else(|| self.plugin_that_may_return()) {
@@ -113,11 +125,37 @@ impl Registrar {
             None => self.register(unserved).await,
         };
         self.is_muted.send_replace(matches!(registration, Registration::StoodDown(_)));
-        if !wanted.is_empty() && self.reported.as_ref() != Some(&registration) {
-            self.reported = Some(registration.clone());
-            self.front_end.inputs.send(Input::Registration(registration.clone())).await?;
+        let is_registered = registration == Registration::Registered;
+        if !wanted.is_empty() {
+            self.report(registration).await?;
         }
-        self.wait(&wanted, registration == Registration::Registered).await
+        self.wait(&wanted, is_registered).await
+    }
+
+    async fn report(&mut self, registration: Registration) -> Result<()> {
+        let is_lost =
+            matches!(registration, Registration::Failed(_)) && self.reported == Some(Registration::Registered);
+        self.failing_since = is_lost.then(|| self.failing_since.unwrap_or_else(Instant::now));
+        let may_be_restart = self.failing_since.is_some_and(|since| since.elapsed() < RESTART_TIME);
+        if !may_be_restart && self.reported.as_ref() != Some(&registration) {
+            self.reported = Some(registration.clone());
+            self.front_end.inputs.send(Input::Registration(registration)).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until kubelet has let go of whoever served these resources last, which may be a crashed plugin.
+    async fn await_disconnection(&self, resources: &[ResourceName]) {
+        let is_any_served = async || {
+            let served = pod_resources::served_resources(&self.front_end.pod_resources_socket).await;
+            served.is_ok_and(|served| resources.iter().any(|resource| served.contains(resource)))
+        };
+        let disconnected = async {
+            while !resources.is_empty() && is_any_served().await {
+                sleep(DISCONNECT_CHECK_PERIOD).await;
+            }
+        };
+        let _ = timeout(DISCONNECT_TIMEOUT, disconnected).await;
     }
 
     fn notice_restart(&mut self) {
@@ -145,8 +183,12 @@ impl Registrar {
 
     /// Kubelet removes every socket when it starts, so a plugin that is missing then may not have gone.
     fn plugin_that_may_return(&self) -> Option<OtherPlugin> {
-        let has_just_restarted = self.kubelet_restarted.is_some_and(|at| at.elapsed() < OTHER_PLUGIN_RETURN_TIME);
-        if self.kubelet.borrow().is_none() || has_just_restarted { self.stood_down_for().cloned() } else { None }
+        let may_return = self.kubelet.borrow().is_none() || self.has_just_restarted();
+        self.stood_down_for().filter(|_| may_return).cloned()
+    }
+
+    fn has_just_restarted(&self) -> bool {
+        self.kubelet_restarted.is_some_and(|at| at.elapsed() < OTHER_PLUGIN_RETURN_TIME)
     }
 
     async fn register(&mut self, unserved: Vec<ResourceName>) -> Registration {

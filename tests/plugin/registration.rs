@@ -1,4 +1,6 @@
+use std::collections::BTreeSet;
 use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
 
 use rustix::process::Signal;
 
@@ -6,7 +8,11 @@ use crate::kubelet::pod_resources;
 use crate::node::*;
 use crate::wait::{until_contains, until_eq};
 
-const SOCKET: &str = "plugins/gpuslot-nvidia.com_gpu.sock";
+/// The plugin's sockets that are in kubelet's folder.
+fn sockets(node: &Node) -> Vec<PathBuf> {
+    let paths = node.path("plugins").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| !path.ends_with("kubelet.sock")).collect()
+}
 
 #[test]
 fn it_registers_again_after_a_restart_a_removed_socket_and_an_ended_stream() {
@@ -14,7 +20,7 @@ fn it_registers_again_after_a_restart_a_removed_socket_and_an_ended_stream() {
     assert_eq!(node.kubelet.with_plugin(GPU, |plugin| plugin.request.version.clone()).unwrap(), "v1beta1");
     node.restart_kubelet();
     until_eq(|| node.kubelet.registration_count(), 1);
-    std::fs::remove_file(node.path(SOCKET)).unwrap();
+    std::fs::remove_file(&sockets(&node)[0]).unwrap();
     until_eq(|| node.kubelet.registration_count(), 2);
     node.kubelet.with_plugin(GPU, |plugin| plugin.stream.abort());
     until_eq(|| node.kubelet.registration_count(), 3);
@@ -23,7 +29,29 @@ fn it_registers_again_after_a_restart_a_removed_socket_and_an_ended_stream() {
     assert_eq!(node.kubelet.registration_count(), 3, "it registers in a loop");
     node.allocate(GPU, &[node.uuid(0)]).unwrap();
     assert!(node.end(Signal::TERM).success());
-    assert!(!node.path(SOCKET).exists());
+    assert_eq!(sockets(&node), [] as [PathBuf; 0]);
+    let registrations = node.kubelet.registrations.lock().unwrap();
+    let paths = BTreeSet::from_iter(registrations.iter().map(|plugin| &plugin.request.endpoint));
+    assert_eq!(paths.len(), 3, "a path was used again");
+}
+
+#[test]
+fn the_longest_resource_name_is_registered() {
+    let name = format!("{}.example.com/{}", "d".repeat(63), "g".repeat(63));
+    let node = Node::serving(four_gpus(), &[&format!("--resource-name={name}")]);
+    let socket = node.kubelet.with_plugin(&name, |plugin| plugin.request.endpoint.clone()).unwrap();
+    assert!("/var/lib/kubelet/device-plugins/".len() + socket.len() <= 107, "{socket}");
+}
+
+#[test]
+fn a_kubelet_that_restarts_is_no_problem() {
+    let mut node = Node::serving(four_gpus(), &[]);
+    node.kubelet.stop();
+    node.await_poll(0);
+    node.await_poll(0);
+    node.restart_kubelet();
+    node.await_out(&[]);
+    assert!(!node.log().contains("NotRegistered"));
 }
 
 #[test]
