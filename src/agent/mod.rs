@@ -23,24 +23,24 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use kube::Client;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tracing::{info, warn};
+use tracing::info;
 
 use crate::daemon::{self, Tasks};
 use crate::gpu::ListedPod;
 use crate::kubelet::{Activity, pod_resources};
 use crate::node::config::{OccupancyMode, Options};
-use crate::node::{Allocations, HostRead, Input, NodeState, Now, Snapshot};
+use crate::node::{Allocations, Counts, HostRead, Input, NodeState, Now, Snapshot};
 use crate::nvidia::{self, host::Host};
 use delivery::Preparer;
 use holders::Tracker;
 use host_facts::FactReader;
 pub use options::AgentOptions;
 use outputs::Outputs;
-use publish::{Cluster, Publishing};
+pub use publish::withdraw_after_crash;
+use publish::{Cluster, Publishing, connect};
 use store::Store;
 
 /// Time outs are looked at this often even if nothing else happens. The driver's polls come sooner.
@@ -96,6 +96,10 @@ impl Agent {
 
     pub fn snapshots(&self) -> watch::Receiver<Snapshot> {
         self.outputs.snapshot.subscribe()
+    }
+
+    pub fn counts(&self) -> watch::Receiver<Counts> {
+        self.outputs.counts.subscribe()
     }
 
     pub fn inputs(&self) -> mpsc::Sender<Input> {
@@ -235,7 +239,7 @@ impl Agent {
         let cluster = Cluster::watch(&mut self.tasks, client, name);
         self.spawn("reading the Node and the GpuNode", cluster.clone().pass_on_requests(through_facts));
         self.spawn("following the Node", cluster.clone().pass_on_node(self.inputs()));
-        self.spawn("lowering counts", publish::counts::keep_low(cluster.clone(), self.outputs.counts.subscribe()));
+        self.spawn("lowering counts", publish::counts::keep_low(cluster.clone(), self.counts()));
         let (snapshots, saved) = (self.snapshots(), self.outputs.saved.subscribe());
         self.publishing = Some(Publishing::start(&mut self.tasks, cluster, address, snapshots, saved));
         Ok(())
@@ -246,17 +250,5 @@ impl Agent {
         let pod = self.options.pod_name.as_ref()?;
         let port = self.options.metrics_port?;
         Some(format!("{namespace}/{pod}:{port}"))
-    }
-}
-
-/// A client and the Node's name, if there are both.
-async fn connect(node_name: Option<String>) -> Option<(Client, String)> {
-    let name = node_name?;
-    match Client::try_default().await {
-        Ok(client) => Some((client, name)),
-        Err(cause) => {
-            warn!("serving kubelet without the API server: {cause}");
-            None
-        }
     }
 }

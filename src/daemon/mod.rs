@@ -6,7 +6,7 @@ mod logging;
 mod metrics;
 mod watch;
 
-use std::process::ExitCode;
+use std::process::{ExitCode, Termination};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -25,10 +25,14 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Runs a program to its end, and logs why it failed.
-pub fn run(logging: &Logging, runtime: tokio::runtime::Builder, program: impl Future<Output = Result<()>>) -> ExitCode {
+pub fn run<T: Termination>(
+    logging: &Logging,
+    runtime: tokio::runtime::Builder,
+    program: impl Future<Output = Result<T>>,
+) -> ExitCode {
     logging.start();
     match block_on(runtime, program) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(ending) => ending.report(),
         Err(cause) => {
             error!("{cause:#}");
             ExitCode::FAILURE
@@ -36,7 +40,7 @@ pub fn run(logging: &Logging, runtime: tokio::runtime::Builder, program: impl Fu
     }
 }
 
-fn block_on(mut runtime: tokio::runtime::Builder, program: impl Future<Output = Result<()>>) -> Result<()> {
+fn block_on<T>(mut runtime: tokio::runtime::Builder, program: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = runtime.enable_all().build().context("cannot start the runtime")?;
     let outcome = runtime.block_on(program);
     runtime.shutdown_timeout(SHUTDOWN_TIMEOUT);

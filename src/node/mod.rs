@@ -43,5 +43,5 @@ pub use problem::{HostRead, Problem};
 pub use registration::{OtherPlugin, Registration, SOCKET_PREFIX};
 pub use saved::SavedState;
 pub use snapshot::{Figures, Snapshot};
-pub use state::NodeState;
+pub use state::{MustExit, NodeState};
 pub use withdrawal::overstated;

@@ -2,7 +2,7 @@ use std::fs;
 
 use nvml_sim::machines::{self, A100, H100, M10};
 use nvml_sim::{EVERY_CALL, GPU_IS_LOST, Gpu};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
 use crate::node::*;
 use crate::processes;
@@ -190,9 +190,9 @@ fn the_other_gpus_xids_are_heard_while_a_poll_hangs() {
 #[test]
 fn a_killed_child_is_replaced_and_no_gpu_is_withdrawn() {
     let mut node = Node::serving(four_gpus(), &[]);
-    let [plugin, child] = node.processes()[..] else { panic!("{:?}", node.processes()) };
+    let [_parent, plugin, child] = node.processes()[..] else { panic!("{:?}", node.processes()) };
     assert!(processes::nvidia_files(plugin).is_empty() && processes::nvidia_files(child).len() == 4);
-    kill_process(Pid::from_raw(child as i32).unwrap(), Signal::KILL).unwrap();
+    node.signal(child, Signal::KILL);
     node.await_poll(0);
     node.raise(1, 79);
     node.await_out(&[1]);
@@ -215,8 +215,8 @@ fn a_gpu_on_which_nvml_keeps_crashing_is_out_alone_until_it_answers() {
 #[test]
 fn a_child_that_hangs_dies_with_a_killed_plugin() {
     let mut node = Node::serving(four_gpus(), &[]);
-    let child = node.processes()[1];
-    kill_process(Pid::from_raw(child as i32).unwrap(), Signal::STOP).unwrap();
+    let child = node.processes()[2];
+    node.signal(child, Signal::STOP);
     node.end(Signal::KILL);
     until_eq(|| processes::nvidia_files(child).len(), 0);
 }

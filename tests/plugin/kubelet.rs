@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use tokio::net::UnixListener;
@@ -41,6 +42,7 @@ pub struct Kubelet {
     pub registrations: Arc<Mutex<Vec<Plugin>>>,
     pub pods: Arc<Mutex<Vec<pod_resources::PodResources>>>,
     pub allocatable: Arc<Mutex<BTreeMap<String, Vec<String>>>>,
+    allocatable_calls: Arc<AtomicUsize>,
 }
 
 impl Kubelet {
@@ -77,6 +79,10 @@ impl Kubelet {
 
     pub fn registration_count(&self) -> usize {
         self.registrations.lock().unwrap().len()
+    }
+
+    pub fn allocatable_calls(&self) -> usize {
+        self.allocatable_calls.load(Ordering::Relaxed)
     }
 
     pub fn with_plugin<T>(&self, resource: &str, read: impl FnOnce(&Plugin) -> T) -> Option<T> {
@@ -120,6 +126,7 @@ impl PodResourcesLister for Kubelet {
         &self,
         _: Request<pod_resources::AllocatableResourcesRequest>,
     ) -> Result<Response<pod_resources::AllocatableResourcesResponse>, Status> {
+        self.allocatable_calls.fetch_add(1, Ordering::Relaxed);
         let served = self.allocatable.lock().unwrap().clone().into_iter();
         let devices = served
             .map(|(resource_name, device_ids)| pod_resources::ContainerDevices { resource_name, device_ids })

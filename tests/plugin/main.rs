@@ -2,6 +2,7 @@
 
 mod allocation;
 mod container;
+mod crash;
 mod delivery;
 mod driver;
 mod hardware;

@@ -52,6 +52,14 @@ fn plugin_command() -> Command {
     command
 }
 
+/// The parent is stopped first, so that it starts no other child.
+fn kill_with_child(plugin: &Child) {
+    let _ = kill_process(Pid::from_child(plugin), Signal::STOP);
+    for pid in processes::family(plugin.id()).into_iter().take(2).rev() {
+        let _ = kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), Signal::KILL);
+    }
+}
+
 pub fn four_gpus() -> Machine {
     machines::with("test", &[H100; 4])
 }
@@ -145,10 +153,23 @@ impl Node {
         until_contains(|| self.get("/readyz"), "200 OK");
     }
 
+    /// Signals the plugin as a container runtime would: only `KILL` goes to its serving process too.
     pub fn end(&mut self, signal: Signal) -> ExitStatus {
         let mut plugin = self.plugin.take().unwrap();
-        kill_process(Pid::from_child(&plugin), signal).unwrap();
+        if signal == Signal::KILL {
+            kill_with_child(&plugin);
+        } else {
+            self.signal(plugin.id(), signal);
+        }
         until("the plugin to exit", || plugin.try_wait().unwrap(), Option::is_some).unwrap()
+    }
+
+    pub fn signal(&self, pid: u32, signal: Signal) {
+        kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal).unwrap();
+    }
+
+    pub fn serving_process(&self) -> u32 {
+        self.processes()[1]
     }
 
     pub fn restart_kubelet(&mut self) {
@@ -197,7 +218,7 @@ impl Node {
         self.machine.gpus[index].uuid.clone()
     }
 
-    /// The plugin and its children.
+    /// The parent, the serving process, and then that one's children.
     pub fn processes(&self) -> Vec<u32> {
         processes::family(self.plugin.as_ref().unwrap().id())
     }
@@ -273,7 +294,9 @@ impl Node {
 impl Drop for Node {
     fn drop(&mut self) {
         if let Some(mut plugin) = self.plugin.take() {
-            let _ = plugin.kill();
+            if plugin.try_wait().is_ok_and(|status| status.is_none()) {
+                kill_with_child(&plugin);
+            }
             let _ = plugin.wait();
         }
         self.kubelet.stop();

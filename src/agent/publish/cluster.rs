@@ -3,6 +3,7 @@
 use anyhow::Result;
 use kube::{Api, Client};
 use tokio::sync::mpsc;
+use tracing::warn;
 
 use crate::api::gpu_node::GpuNode;
 use crate::daemon::{Tasks, Watched, watch_one};
@@ -63,6 +64,18 @@ impl Cluster {
                 inputs.send(Input::Node(requests)).await?;
             }
             self.changed().await?;
+        }
+    }
+}
+
+/// A client and the Node's name, if there are both.
+pub async fn connect(node_name: Option<String>) -> Option<(Client, String)> {
+    let name = node_name?;
+    match Client::try_default().await {
+        Ok(client) => Some((client, name)),
+        Err(cause) => {
+            warn!("serving kubelet without the API server: {cause}");
+            None
         }
     }
 }

@@ -2,8 +2,10 @@
 
 mod cluster;
 pub mod counts;
+mod crash;
 pub mod events;
 mod publisher;
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, connect};
+pub use crash::withdraw_after_crash;
 pub use publisher::Publishing;

@@ -1,0 +1,57 @@
+//! The child: the agent, which keeps the node's state, joined to the front end that serves kubelet.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use rustix::process::{Signal, set_parent_process_death_signal};
+use tokio::sync::watch;
+use tracing::{error, info};
+
+use crate::agent::{Agent, AgentOptions};
+use crate::daemon;
+use crate::device_plugin::{self, FrontEnd};
+use crate::node::config::Options;
+use crate::node::{Counts, MustExit};
+
+/// The status after a fault of our own, which a new start may mend. An error is one that it would not mend.
+const INTERNAL_FAULT: u8 = 70;
+
+pub async fn serve(parent: u32, options: Options, agent_options: AgentOptions) -> Result<ExitCode> {
+    let stop = daemon::stop_signal()?;
+    set_parent_process_death_signal(Some(Signal::TERM))?;
+    ensure!(std::os::unix::process::parent_id() == parent, "the plugin's parent has gone");
+    info!(version = env!("CARGO_PKG_VERSION"), "starting");
+    let kubelet_socket = agent_options.kubelet_socket.clone();
+    let pod_resources_socket = agent_options.pod_resources_socket.clone();
+    // Before we register, only another plugin can have an allocation under way.
+    let is_kubelet_idle = !device_plugin::is_another_plugin_there(&kubelet_socket).await;
+    let mut agent = Agent::start(options, agent_options, is_kubelet_idle).await?;
+    let front_end = FrontEnd {
+        kubelet_socket,
+        pod_resources_socket,
+        snapshots: agent.snapshots(),
+        inputs: agent.inputs(),
+        activity: agent.activity(),
+    };
+    agent.spawn("serving kubelet", device_plugin::run(front_end));
+    agent.spawn("telling the parent", tell_parent(agent.counts()));
+    match agent.run(stop).await {
+        Ok(()) => Ok(ExitCode::SUCCESS),
+        Err(cause) if cause.is::<MustExit>() => Err(cause),
+        Err(cause) => {
+            error!("{cause:#}");
+            Ok(INTERNAL_FAULT.into())
+        }
+    }
+}
+
+/// Writes each new set of counts as a line of JSON, so that the parent knows what to withdraw after a crash.
+async fn tell_parent(mut counts: watch::Receiver<Counts>) -> Result<()> {
+    loop {
+        counts.changed().await?;
+        let line = serde_json::to_string(&*counts.borrow_and_update())?;
+        // It fails only if the parent has gone, and then we are stopping.
+        let _ = writeln!(std::io::stdout(), "{line}");
+    }
+}
