@@ -8,7 +8,7 @@ use super::host::{HostProcess, Processes};
 use crate::api::gpu_node::StrayProcess;
 use crate::gpu::{Process, Uuid};
 
-/// Two polls in a row, so that a process that merely looks at a GPU does not withdraw it.
+/// Two polls in a row, so that a process that merely looks at a GPU does not withdraw it. They need not find the same one.
 const SEEN_FOR: Duration = Duration::from_secs(3);
 /// Between an allocation and our learning its holder.
 const LEARNING_TIME: Duration = Duration::from_secs(10);
@@ -28,6 +28,7 @@ pub struct Occupancy {
 
 /// A process on a device that no pod holds.
 struct Suspect {
+    /// Since when each poll has found some suspect on the device.
     since: Instant,
     is_stray: bool,
     process: StrayProcess,
@@ -88,6 +89,7 @@ impl Occupancy {
         if evidence.allocations.all.iter().any(|allocation| allocation.device.uuid == *device) {
             return;
         }
+        let busy_since = earlier.values().map(|suspect| suspect.since).min().unwrap_or(evidence.now);
         let mut suspects = BTreeMap::new();
         for &Process { pid, memory_mib, .. } in found {
             // It is missing only while /proc cannot be read, and may then be anybody's.
@@ -99,7 +101,7 @@ impl Occupancy {
             }
             let pod = evidence.pod(on_host).map(|pod| pod.name.clone());
             let process = StrayProcess { pid, name: on_host.name.clone(), memory_mib, pod };
-            let new = Suspect { since: evidence.now, is_stray: false, process: process.clone() };
+            let new = Suspect { since: busy_since, is_stray: false, process: process.clone() };
             let mut suspect = earlier.remove(&pid).unwrap_or(new);
             suspect.update(process);
             if evidence.is_surely_unheld(device) && evidence.now - suspect.since >= SEEN_FOR {

@@ -71,6 +71,21 @@ fn a_stray_process_withholds_its_gpu_from_the_second_poll_until_it_ends() {
 }
 
 #[test]
+fn a_gpu_is_occupied_by_one_short_process_after_another_but_not_by_those_with_a_gap() {
+    for (pids, expected) in [([Some(7), Some(8), Some(9)], State::Occupied), ([Some(7), None, Some(9)], State::Free)] {
+        let mut node = TestNode::serving(h100s(1), &[]);
+        for pid in pids {
+            let by_pid = pid.iter().map(|pid| (*pid, HostProcess::default())).collect();
+            node.apply(Input::Processes(Processes { by_pid, ..Processes::default() }));
+            let found = pid.iter().map(|&pid| Process { pid, memory_mib: None, gpu_instance: None }).collect();
+            node.poll("GPU-0", Readings { processes: Some(found), ..Readings::default() });
+            node.wait(4);
+        }
+        assert_eq!(node.states(), [expected]);
+    }
+}
+
+#[test]
 fn only_a_process_with_no_claim_to_the_gpu_is_stray() {
     let holding = |id| allocations(vec![allocation(POD, id)], false);
     let none = || allocations(Vec::new(), false);
