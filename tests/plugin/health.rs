@@ -349,3 +349,12 @@ fn a_disk_that_cannot_be_written_stops_nothing() {
     fs::remove_file(node.path("state")).unwrap();
     await_stored(&node, "Xid 79");
 }
+
+#[test]
+fn a_thousand_harmless_xids_make_ten_lines_of_log() {
+    let mut node = Node::serving(four_gpus(), &[]);
+    let harmless = nvml_sim::Xid { gpu: 0, code: 31, gpu_instance: None };
+    node.change(|machine| machine.xids.extend(vec![harmless; 1000]));
+    until_contains(|| node.get("/metrics"), "\"31\"} 1000");
+    assert_eq!(node.log().matches("leaves the GPU healthy").count(), 10);
+}

@@ -71,10 +71,13 @@ impl NodeState {
 
     fn on_xid(&mut self, Xid { uuid, code, gpu_instance }: Xid, now: Now) {
         let counts = self.observed.xid_counts.entry(uuid.clone()).or_default();
-        *counts.entry(code).or_default() += 1;
+        let count = *counts.entry(code).and_modify(|count| *count += 1).or_insert(1);
         let options = &self.config.options;
         let Some(symptom) = symptom_of_xid(code, &options.ignore_xids, &options.fatal_xids) else {
-            info!(gpu = uuid.as_str(), code, "an Xid that leaves the GPU healthy");
+            // A task can raise thousands, and the metrics count each.
+            if count.is_power_of_two() {
+                info!(gpu = uuid.as_str(), code, count, "an Xid that leaves the GPU healthy");
+            }
             return;
         };
         let circumstances = self.circumstances(now);
