@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
 use super::blocking::Reader;
-use crate::node::config::{ConfigRead, ConfigSource, Found};
+use crate::node::config::{ConfigFile, ConfigRead, ConfigSource, Found};
 use crate::node::{HostRead, Input};
 
 const READ_PERIOD: Duration = Duration::from_secs(4);
@@ -55,7 +55,7 @@ fn find(source: &ConfigSource, label: &str) -> Result<Found> {
         return Ok(Found::NoFile);
     };
     let text = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(Found::File { path, text })
+    Ok(Found::File(ConfigFile { path, text }))
 }
 
 fn path(source: &ConfigSource, label: &str) -> Result<Option<PathBuf>> {

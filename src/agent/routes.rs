@@ -16,6 +16,7 @@ use crate::daemon::metrics_page;
 use crate::gpu::{Usage, Uuid};
 use crate::kubelet::Activity;
 use crate::node::{Figures, Snapshot};
+use crate::text::printable;
 
 /// The loop comes round every few seconds, even with nothing to do.
 const LOOP_TIMEOUT: Duration = Duration::from_secs(30);
@@ -53,7 +54,11 @@ fn liveness_after(silence: Duration) -> (StatusCode, String) {
 async fn readiness(State(sources): State<Sources>) -> impl IntoResponse {
     let snapshot = sources.snapshot.borrow();
     let status = if snapshot.is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    (status, format!("{:?}\n", snapshot.phase))
+    let mut page = format!("{:?}\n", snapshot.phase);
+    for problem in snapshot.problems.iter().filter(|_| !snapshot.is_ready) {
+        page += &format!("{}\n", printable(&problem.to_string()));
+    }
+    (status, page)
 }
 
 async fn metrics(State(sources): State<Sources>) -> impl IntoResponse {

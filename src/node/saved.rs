@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::config::ConfigFile;
 use super::health::Records;
 use crate::api::gpu_node::GpuNodeSpec;
 use crate::gpu::Gpu;
@@ -18,12 +19,15 @@ pub struct SavedState {
     /// The load of the driver in which they were given their minor numbers.
     pub epoch: String,
     pub records: Records,
-    /// This and the rest are copies of what the API server last said, for a start without it.
+    /// This and the next two are copies of what the API server last said, for a start without it.
     pub spec: GpuNodeSpec,
     pub config_label: Option<String>,
     /// The label by which the GPU Operator asks everyone to let go of the driver, with its value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause: Option<String>,
+    /// It serves a plugin that starts with a bad one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_good_config: Option<ConfigFile>,
 }
 
 #[derive(Serialize, Deserialize)]

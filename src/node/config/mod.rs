@@ -11,6 +11,7 @@ mod time_slicing;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 pub use options::{CudaVisibleDevices, OccupancyMode, Options};
@@ -30,12 +31,17 @@ pub struct ConfigRead {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Found {
     NoFile,
-    File {
-        path: PathBuf,
-        text: String,
-    },
+    File(ConfigFile),
     /// With the cause.
     Unreadable(String),
+}
+
+/// With an empty path and no text, it stands for no file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ConfigFile {
+    pub path: PathBuf,
+    pub text: String,
 }
 
 pub struct Config {
@@ -57,31 +63,39 @@ impl Config {
         Ok(Self { options, settings: None, from_flags, error: None, label: None })
     }
 
-    /// A config that cannot be used leaves the settings as they were.
-    pub fn on_read(&mut self, read: ConfigRead) {
+    /// A config that cannot be used leaves `last_good` in force, which may be from before a restart.
+    pub fn on_read(&mut self, read: ConfigRead, last_good: &mut Option<ConfigFile>) {
         self.label = Some(read.label);
-        match self.settings_from(read.found) {
-            Ok(settings) => {
-                for note in &settings.notes {
-                    warn!("{note}");
-                }
-                self.settings = Some(settings);
+        let found = match read.found {
+            Found::NoFile => Ok(ConfigFile::default()),
+            Found::File(file) => Ok(file),
+            Found::Unreadable(cause) => Err(anyhow::Error::msg(cause)),
+        };
+        match found.and_then(|file| self.load(&file).map(|()| file)) {
+            Ok(file) => {
+                *last_good = Some(file);
                 self.error = None;
             }
             Err(cause) => self.error = Some(format!("{cause:#}")),
         }
+        if self.settings.is_none()
+            && let Some(file) = last_good
+            && let Err(cause) = self.load(file)
+        {
+            warn!("the last good config no longer is: {cause:#}");
+        }
     }
 
-    fn settings_from(&self, found: Found) -> Result<Settings> {
-        match found {
-            Found::NoFile => Ok(self.from_flags.clone()),
-            Found::Unreadable(cause) => Err(anyhow::Error::msg(cause)),
-            Found::File { path, text } => {
-                let settings = Settings::new(&self.options.nvidia, &text);
-                let settings = settings.with_context(|| format!("cannot use {}", path.display()))?;
-                info!(?path, "loaded the config");
-                Ok(settings)
-            }
+    fn load(&mut self, ConfigFile { path, text }: &ConfigFile) -> Result<()> {
+        let settings = Settings::new(&self.options.nvidia, text);
+        let settings = settings.with_context(|| format!("cannot use {}", path.display()))?;
+        if !path.as_os_str().is_empty() {
+            info!(?path, "loaded the config");
         }
+        for note in &settings.notes {
+            warn!("{note}");
+        }
+        self.settings = Some(settings);
+        Ok(())
     }
 }

@@ -156,7 +156,7 @@ impl NodeState {
 
     /// A folder of configs is mended while we wait, and its faults are reported on the Node. A lone file is not.
     fn on_config(&mut self, read: ConfigRead) -> Result<(), MustExit> {
-        self.config.on_read(read);
+        self.config.on_read(read, &mut self.saved.last_good_config);
         let can_go_on = self.config.settings.is_some() || self.config.options.source.config_dir.is_some();
         match &self.config.error {
             Some(cause) if !can_go_on => Err(MustExit::BadConfigFile(cause.clone())),

@@ -22,9 +22,11 @@ impl NodeState {
         problems.extend(self.label_problems(&devices, &labelling));
         let listing = self.withdrawal.listing().clone();
         let has_met_kubelet = matches!(self.registration, Some(Registration::Registered | Registration::StoodDown(_)));
+        // An unready pod stops a rollout, before it takes the GPUs of every other node too.
+        let lacks_config = phase != Phase::NoGpus && self.config.settings.is_none();
         Snapshot {
             phase,
-            is_ready: phase != Phase::Starting && (has_met_kubelet || listing.resources().is_empty()),
+            is_ready: phase != Phase::Starting && !lacks_config && (has_met_kubelet || listing.resources().is_empty()),
             driver_version: self.observed.inventory.driver_version.clone(),
             labelling,
             selections: self.allocations.selections.clone(),

@@ -9,7 +9,7 @@ use crate::gpu::{
     BusGpu, Capability, DeviceId, Gpu, Installation, Inventory, Mib, NvmlEvent, Readings, ResourceName, Slice, Survey,
     Xid,
 };
-use crate::node::config::{ConfigRead, Found, Options};
+use crate::node::config::{ConfigFile, ConfigRead, Found, Options};
 use crate::node::delivery::{Delivery, Variable};
 use crate::node::{Allocation, Allocations, HostFacts, Input, NodeState, Now, Registration, SavedState, Snapshot};
 
@@ -79,7 +79,10 @@ pub fn settled() -> Allocations {
 }
 
 pub fn config(label: &str, text: &str) -> Input {
-    Input::Config(ConfigRead { label: label.into(), found: Found::File { path: "/config".into(), text: text.into() } })
+    Input::Config(ConfigRead {
+        label: label.into(),
+        found: Found::File(ConfigFile { path: "/config".into(), text: text.into() }),
+    })
 }
 
 impl TestNode {

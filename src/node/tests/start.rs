@@ -6,7 +6,7 @@ use super::node::*;
 use crate::api::gpu_node::Phase;
 use crate::gpu::NvmlEvent;
 use crate::node::state::MustExit;
-use crate::node::{HostRead, Input, NodeRequests, SavedState};
+use crate::node::{HostRead, Input, NodeRequests, Registration, SavedState};
 
 const FROM_FOLDER: [&str; 2] = ["--config-dir=/configs", "--node-name=a"];
 
@@ -74,13 +74,42 @@ fn a_bad_lone_file_ends_the_plugin_and_a_bad_file_in_a_folder_is_reported() {
     node.apply(Input::RunFolder(None));
     node.survey();
     assert_eq!((node.problems(), node.offered(GPU)), (vec!["BadConfig"], vec![]));
+    assert!(!node.snapshot().is_ready);
+}
+
+#[test]
+fn a_bad_config_does_not_keep_a_node_without_gpus_from_being_ready() {
+    let mut node = TestNode::starting(Vec::new(), &FROM_FOLDER, SavedState::default());
+    node.apply(node_chooses("bad"));
+    node.apply(config("bad", "version: v2"));
+    node.apply(Input::RunFolder(None));
+    node.survey();
+    assert!(node.snapshot().is_ready);
+}
+
+#[test]
+fn the_last_good_config_outlives_a_restart() {
+    let mut before = TestNode::serving(h100s(1), &[]);
+    before.apply(config("", HALVES));
+    before.apply(config("", "version: v2"));
+    for flags in [&FROM_FOLDER[..], &["--config-file=/config"]] {
+        let stored = SavedState::from_json(&before.state.saved().to_json()).unwrap();
+        let mut node = TestNode::starting(h100s(1), flags, stored);
+        node.apply(node_chooses(""));
+        node.apply(config("", "version: v2"));
+        node.apply(Input::RunFolder(None));
+        node.survey();
+        node.apply(Input::Registration(Registration::Registered));
+        assert_eq!((node.offered(GPU).len(), node.problems()), (2, vec!["BadConfig"]));
+        assert!(node.snapshot().is_ready);
+    }
 }
 
 #[test]
 fn a_bad_config_leaves_the_last_good_one_in_force() {
     let mut node = TestNode::serving(h100s(1), &[]);
     node.apply(config("", HALVES));
-    node.apply(config("", "sharing: {timeSlicng: {}}"));
+    node.apply(config("", "flags: {migStrategy: mixd}"));
     assert_eq!(node.offered(GPU), ["GPU-0::0", "GPU-0::1"]);
     assert!(node.snapshot().problems[0].remedy().ends_with("the last good settings stay in force"));
     node.apply(config("", ""));
