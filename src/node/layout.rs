@@ -10,6 +10,7 @@ use crate::gpu::{Gpu, ResourceName, Slice};
 
 /// At under 100 bytes each, a list of this many stays below kubelet's 4 MiB message limit.
 const MAX_DEVICES: u32 = 32_768;
+const MAX_REPLICAS: u32 = 1000;
 
 #[derive(Default)]
 pub struct Layout {
@@ -82,7 +83,7 @@ impl Layout {
     }
 
     fn limit_replicas(&mut self) {
-        let most = MAX_DEVICES / (self.devices.len() as u32).max(1);
+        let most = MAX_REPLICAS.min(MAX_DEVICES / (self.devices.len() as u32).max(1));
         if self.devices.iter().any(|device| device.capacity() > most) {
             self.problems.push(Problem::TooManyReplicas { most });
         }

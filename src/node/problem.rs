@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
+use super::config::Ignored;
 use super::registration::OtherPlugin;
 use crate::api::gpu_node;
 use crate::gpu::{Failure, ResourceName, Uuid};
@@ -31,11 +32,13 @@ pub enum Problem {
 
     #[display("{cause}")]
     BadConfig { cause: String, has_earlier_settings: bool },
+    #[display("{_0}")]
+    SettingIgnored(Ignored),
     #[display("GPU {index} is in MIG mode and migStrategy is none, so it is not offered")]
     MigModeUnused { index: u32, uuid: Uuid },
     #[display("the MIG strategy is single, but the node has {}", kinds.join(" and "))]
     MigNotUniform { kinds: Vec<String> },
-    #[display("kubelet cannot take that many replicas, so each GPU has {most}")]
+    #[display("the config asks for too many replicas, so each GPU has {most}")]
     TooManyReplicas { most: u32 },
     #[display(
         "{resource} is not offered under the new settings while {pod} runs, which selected the node by its old labels"
@@ -108,6 +111,7 @@ impl Problem {
             Self::GpuUnreadable { .. } => "GpuUnreadable",
             Self::GpuHeldOpen { .. } => "GpuHeldOpen",
             Self::BadConfig { .. } => "BadConfig",
+            Self::SettingIgnored(_) => "SettingIgnored",
             Self::MigModeUnused { .. } => "MigModeUnused",
             Self::MigNotUniform { .. } => "MigNotUniform",
             Self::TooManyReplicas { .. } => "TooManyReplicas",
@@ -137,6 +141,7 @@ impl Problem {
             Self::GpuHeldOpen { .. } => "Run the plugin privileged, as the chart does".into(),
             Self::BadConfig { has_earlier_settings: true, .. } => "Mend the config or the Node's label; the last good settings stay in force".into(),
             Self::BadConfig { .. } => "Mend the config or the Node's label; no GPU is offered until then".into(),
+            Self::SettingIgnored(ignored) => ignored.remedy().into(),
             Self::MigModeUnused { uuid, .. } => format!("Set migStrategy to mixed, or run `nvidia-smi -i {uuid} -mig 0` on the node"),
             Self::MigNotUniform { .. } => "Slice every GPU alike, or set migStrategy to mixed".into(),
             Self::TooManyReplicas { .. } => "Lower replicas in the config file".into(),
@@ -157,7 +162,11 @@ impl Problem {
 
     /// Tasks work in spite of it. `doctor` reports it, and the Node's condition does not.
     pub fn is_warning(&self) -> bool {
-        matches!(self, Self::NvidiaRuntimeNotDefault | Self::ToolkitFailed { .. } | Self::CdiSpecUnwritable { .. })
+        match self {
+            Self::NvidiaRuntimeNotDefault | Self::ToolkitFailed { .. } | Self::CdiSpecUnwritable { .. } => true,
+            Self::SettingIgnored(ignored) => !ignored.is_unsupported(),
+            _ => false,
+        }
     }
 
     /// As a `GpuNode` has it.

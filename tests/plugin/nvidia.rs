@@ -160,8 +160,8 @@ fn some_gpus_can_be_shared_under_another_name_and_a_bad_config_changes_nothing()
     assert!(node.allocate("nvidia.com/gpu.shared", &halves).unwrap_err().contains("failRequestsGreaterThanOne"));
     node.allocate(GPU, &[node.uuid(2), node.uuid(3)]).unwrap();
 
-    node.write("config.yaml", "sharing: {timeSlicng: {}}");
-    until_contains(|| node.log(), "sharing.timeSlicng: unknown field");
+    node.write("config.yaml", "flags: {migStrategy: mixd}");
+    until_contains(|| node.log(), "flags.migStrategy: \"mixd\" is not one of");
     node.await_poll(0);
     node.allocate("nvidia.com/gpu.shared", &halves[..1]).unwrap();
     node.write("config.yaml", "");

@@ -1,4 +1,4 @@
-//! NVIDIA's v1 config file. Unlike NVIDIA's plugin, we refuse a key that we do not know.
+//! NVIDIA's v1 config file.
 
 use std::path::PathBuf;
 
@@ -7,6 +7,8 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+use super::ignored::Ignored;
+use super::keys;
 use super::strategies::{IdStrategy, ListStrategy, MigStrategy, SharePolicy};
 use super::time_slicing::TimeSlicing;
 use crate::text;
@@ -17,6 +19,7 @@ pub struct ConfigDocument {
     pub plugin: PluginFlags,
     pub time_slicing: TimeSlicing,
     pub imex: Imex,
+    pub ignored: Vec<Ignored>,
 }
 
 #[derive(Default, Deserialize)]
@@ -92,20 +95,26 @@ fn says_nothing(value: &Value) -> bool {
 }
 
 pub fn parse(source: &str) -> Result<ConfigDocument> {
-    let mut file: File = text::yaml(source).and_then(text::typed).map_err(|cause| anyhow!(cause))?;
-    ensure!(file.version.as_deref().is_none_or(|version| version == "v1"), "version: only v1 is known");
-    ensure!(
-        says_nothing(&file.sharing.mps),
-        "sharing.mps: MPS is not supported; use timeSlicing, or keep NVIDIA's plugin on this node"
-    );
-    ensure!(
-        says_nothing(&file.resources),
-        "resources: NVIDIA's plugin ignores this; remove it, and name models with the chart's gpuResources"
-    );
+    let mut document = text::yaml(source).map_err(|cause| anyhow!(cause))?;
+    let unknown = keys::tidy(&mut document);
+    let mut file: File = text::typed(document).map_err(|cause| anyhow!(cause))?;
+    ensure!(matches!(file.version.as_deref(), None | Some("" | "v1")), "version: only v1 is known");
+
+    let mut ignored = Vec::new();
+    if !says_nothing(&file.sharing.mps) {
+        ignored.push(Ignored::Mps);
+    }
+    if !says_nothing(&file.resources) {
+        ignored.push(Ignored::Resources);
+    }
+    if let [first, others @ ..] = unknown.as_slice() {
+        ignored.push(Ignored::UnknownKeys { first: first.clone(), others: others.len() });
+    }
     Ok(ConfigDocument {
         plugin: file.flags.plugin.take().unwrap_or_default(),
         flags: file.flags,
         time_slicing: file.sharing.time_slicing.unwrap_or_default(),
         imex: file.imex,
+        ignored,
     })
 }

@@ -1,6 +1,8 @@
 //! What the administrator has set: `Options` from flags and variables, and `Settings`, which a config file can change.
 
 mod file;
+mod ignored;
+mod keys;
 mod nvidia_flags;
 mod options;
 mod settings;
@@ -14,6 +16,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
+pub use ignored::Ignored;
 pub use options::{CudaVisibleDevices, OccupancyMode, Options};
 pub use settings::Settings;
 pub use source::{CONFIG_LABEL, ConfigSource};

@@ -3,9 +3,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::file::{self, ConfigDocument};
+use super::ignored::Ignored;
 use super::nvidia_flags::NvidiaFlags;
 use super::strategies::{IdStrategy, ListStrategy, MigStrategy, SharePolicy};
 use super::time_slicing::TimeSlicing;
@@ -27,14 +28,15 @@ pub struct Settings {
     pub time_slicing: TimeSlicing,
     /// About settings that are accepted and change nothing here.
     pub notes: Vec<&'static str>,
+    pub ignored: Vec<Ignored>,
 }
 
 impl Settings {
-    /// `config` is the file's text, or empty. It fails on what is misspelt, and on what gpuslot does not support.
+    /// `config` is the file's text, or empty. It fails on a wrong value, and on a flag that gpuslot does not support.
     pub fn new(given: &NvidiaFlags, config: &str) -> Result<Self> {
         // Most nodes have no file, and the YAML parser would stay resident for nothing.
         let file = if config.is_empty() { ConfigDocument::default() } else { file::parse(config)? };
-        refuse_unsupported(given, &file)?;
+        refuse_unsupported(given)?;
         let ConfigDocument { flags, plugin, .. } = &file;
         let annotation_prefix = given.cdi_annotation_prefix.as_deref().or(plugin.cdi_annotation_prefix.as_deref());
         Ok(Self {
@@ -58,6 +60,7 @@ impl Settings {
             cdi_annotation_prefix: annotation_prefix.unwrap_or("cdi.k8s.io/").into(),
             extras: extras(given, &file),
             notes: notes(given, &file),
+            ignored: ignored(given, &file),
             time_slicing: file.time_slicing,
         })
     }
@@ -77,27 +80,37 @@ fn first_path<const N: usize>(paths: [&Option<PathBuf>; N]) -> Option<PathBuf> {
     paths.into_iter().flatten().next().filter(|path| !path.as_os_str().is_empty()).cloned()
 }
 
-fn refuse_unsupported(given: &NvidiaFlags, file: &ConfigDocument) -> Result<()> {
+fn refuse_unsupported(given: &NvidiaFlags) -> Result<()> {
     let gives_channels = given.imex_channel_ids.as_ref().is_some_and(|ids| !ids.trim().is_empty());
-    let requires_imex = given.imex_required.or(file.imex.required) == Some(true);
     ensure!(
-        !gives_channels && file.imex.channel_ids.is_empty() && !requires_imex,
+        !gives_channels && given.imex_required != Some(true),
         "IMEX channels are not supported; remove the imex settings, or keep NVIDIA's plugin on this node"
     );
-    let discovery = given.device_discovery_strategy.as_deref().or(file.flags.device_discovery_strategy.as_deref());
-    let discovery = discovery.unwrap_or("auto").trim().to_lowercase();
-    ensure!(
-        discovery == "auto" || discovery == "nvml",
-        "the device discovery strategy {discovery:?} is not supported (nor are Tegra and WSL); use auto or nvml"
-    );
+    if let Some(discovery) = unsupported_discovery(given.device_discovery_strategy.as_deref()) {
+        bail!("the device discovery strategy {discovery:?} is not supported (nor are Tegra and WSL); use auto or nvml");
+    }
     Ok(())
 }
 
+fn unsupported_discovery(strategy: Option<&str>) -> Option<String> {
+    strategy.map(|strategy| strategy.trim().to_lowercase()).filter(|strategy| strategy != "auto" && strategy != "nvml")
+}
+
+fn ignored(given: &NvidiaFlags, file: &ConfigDocument) -> Vec<Ignored> {
+    let mut ignored = file.ignored.clone();
+    if !file.imex.channel_ids.is_empty() || given.imex_required.or(file.imex.required) == Some(true) {
+        ignored.push(Ignored::Imex);
+    }
+    let discovery = given.device_discovery_strategy.as_deref().or(file.flags.device_discovery_strategy.as_deref());
+    ignored.extend(unsupported_discovery(discovery).map(Ignored::Discovery));
+    ignored
+}
+
 fn list_strategies(given: &NvidiaFlags, file: &ConfigDocument) -> Result<Vec<ListStrategy>> {
-    let Some(strategies) = given.device_list_strategy.as_ref().or(file.plugin.device_list_strategy.as_ref()) else {
+    let strategies = given.device_list_strategy.as_ref().or(file.plugin.device_list_strategy.as_ref());
+    let Some(strategies) = strategies.filter(|strategies| !strategies.is_empty()) else {
         return Ok(vec![ListStrategy::Auto]);
     };
-    ensure!(!strategies.is_empty(), "deviceListStrategy is empty; name at least one, such as auto");
     ensure!(
         !strategies.contains(&ListStrategy::Auto) || strategies.len() == 1,
         "deviceListStrategy has auto beside another strategy; give auto alone, or leave it out"
@@ -153,24 +166,41 @@ mod tests {
     }
 
     #[test]
-    fn what_is_misspelt_or_unsupported_is_refused_by_name() {
+    fn what_nvidias_plugin_runs_with_is_taken_and_what_does_nothing_is_named() {
+        for (config, expected) in [
+            ("flags: {renameByDefault: true}", "key \"flags.renameByDefault\" is not known, and"),
+            ("a: 1\nsharing: {timeSlicing: {resources: [{name: gpu, replicas: 2, b: 1}]}}", "(nor are 1 more)"),
+            ("sharing: {mps: {resources: [{name: gpu, replicas: 2}]}}", "MPS is not supported"),
+            ("imex: {channelIDs: [0]}", "IMEX"),
+            ("resources: {gpus: [{pattern: '*', name: a}]}", "resources do nothing"),
+            ("flags: {deviceDiscoveryStrategy: tegra}", "\"tegra\" is not supported"),
+        ] {
+            let ignored = settings(&[], config).unwrap().ignored;
+            assert!(ignored.len() == 1 && ignored[0].to_string().contains(expected), "{config}: {ignored:?}");
+        }
+    }
+
+    #[test]
+    fn keys_in_another_case_and_empty_values_read_as_the_clean_ones() {
+        let loose = "version: ''\nFlags: {migstrategy: mixed, gfd: , plugin: {deviceIdStrategy: index, deviceListStrategy: []}}\nsharing: {timeSlicing: }";
+        let clean = "flags: {migStrategy: mixed, plugin: {deviceIDStrategy: index}}";
+        assert_eq!(settings(&[], loose).unwrap(), settings(&[], clean).unwrap());
+    }
+
+    #[test]
+    fn a_wrong_value_or_an_unsupported_flag_is_refused_by_name() {
         let sliced = |entry: &str| format!("sharing: {{timeSlicing: {{resources: [{entry}]}}}}");
         for (flags, config, expected) in [
-            (&[][..], "flags: {migStratgy: none}".to_owned(), "flags.migStratgy: unknown field"),
             (
-                &[],
-                "flags: {plugin: {deviceListStrategy: cdi}}".into(),
+                &[][..],
+                "flags: {plugin: {deviceListStrategy: cdi}}".to_owned(),
                 "flags.plugin.deviceListStrategy: \"cdi\" is not one of auto, envvar, volume-mounts",
             ),
             (&["--device-list-strategy=auto,cdi-cri"], String::new(), "give auto alone"),
             (&[], "version: v2".into(), "version"),
-            (&[], "sharing: {mps: {resources: [{name: gpu, replicas: 2}]}}".into(), "MPS"),
-            (&[], "imex: {channelIDs: [0]}".into(), "IMEX"),
-            (&[], "resources: {gpus: [{pattern: '*', name: a}]}".into(), "gpuResources"),
             (&["--imex-required"], String::new(), "IMEX"),
             (&["--device-discovery-strategy=tegra"], String::new(), "Tegra"),
-            (&[], sliced("{name: gpu, replicas: 1}"), "resources[0]: replicas must be from 2 to 1000"),
-            (&[], sliced("{name: gpu, replicas: 100000}"), "from 2 to 1000"),
+            (&[], sliced("{name: gpu, replicas: 1}"), "resources[0]: replicas must be 2 or more"),
             (&[], sliced("{name: gpu, replicas: 2, devices: some}"), "devices"),
             (&[], sliced("{name: gpu, replicas: 2, rename: 'a b'}"), "not a valid resource name"),
             (

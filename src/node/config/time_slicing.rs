@@ -7,8 +7,6 @@ use serde_json::Value;
 use crate::api::nvidia_labels::PREFIX;
 use crate::gpu::{DeviceIndex, ResourceName, Uuid};
 
-const MAX_REPLICAS: u32 = 1000;
-
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "WrittenTimeSlicing")]
 pub struct TimeSlicing {
@@ -72,7 +70,7 @@ impl TryFrom<WrittenRule> for Rule {
     type Error = anyhow::Error;
 
     fn try_from(written: WrittenRule) -> Result<Self> {
-        ensure!((2..=MAX_REPLICAS).contains(&written.replicas), "replicas must be from 2 to {MAX_REPLICAS}");
+        ensure!(written.replicas >= 2, "replicas must be 2 or more");
         let rename = written.rename.filter(|name| !name.is_empty());
         Ok(Self {
             name: full_name(&written.name)?,

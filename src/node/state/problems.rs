@@ -26,6 +26,9 @@ impl NodeState {
         if let Some(cause) = self.config.error.clone() {
             problems.push(Problem::BadConfig { cause, has_earlier_settings: self.config.settings.is_some() });
         }
+        if let Some(settings) = self.config.settings.as_ref().filter(|_| phase == Phase::Serving) {
+            problems.extend(settings.ignored.iter().cloned().map(Problem::SettingIgnored));
+        }
         problems.extend(self.agent_problems.reading_faults.clone());
         problems.extend(self.agent_problems.writing_faults.clone());
         problems.extend(self.agent_problems.blocked.iter().copied().map(Problem::ReadBlocked));

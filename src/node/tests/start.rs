@@ -117,6 +117,15 @@ fn a_bad_config_leaves_the_last_good_one_in_force() {
 }
 
 #[test]
+fn a_file_with_a_misplaced_key_or_too_many_replicas_serves_its_gpus_and_is_reported() {
+    let mut node = TestNode::serving(h100s(1), &[]);
+    node.apply(config("", &format!("flags: {{renameByDefault: true}}\n{HALVES}")));
+    assert_eq!((node.offered(GPU).len(), node.problems()), (2, vec!["SettingIgnored"]));
+    node.apply(config("", "sharing: {timeSlicing: {resources: [{name: gpu, replicas: 100000}]}}"));
+    assert_eq!((node.offered(GPU).len(), node.problems()), (1000, vec!["TooManyReplicas"]));
+}
+
+#[test]
 fn nothing_is_listed_until_the_copy_of_the_launcher_has_ended_or_timed_out() {
     let mut node = TestNode::starting(h100s(1), &[], SavedState::default());
     node.apply(Input::NoApiServer);
