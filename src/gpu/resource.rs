@@ -3,7 +3,8 @@
 use std::borrow::Borrow;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 use serde_with::DeserializeFromStr;
 
 use super::GpuType;
@@ -36,7 +37,15 @@ pub struct ResourceNameError(String);
 #[serde(deny_unknown_fields)]
 pub struct NamedResource {
     pub name: ResourceName,
+    /// Less the UUIDs, addresses and indices that are no type, which only the plugin can judge.
+    #[serde(deserialize_with = "types_among")]
     pub types: Vec<GpuType>,
+}
+
+fn types_among<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<GpuType>, D::Error> {
+    let entries = Vec::<Value>::deserialize(deserializer)?;
+    let texts = entries.iter().map(|entry| entry.as_str().map_or_else(|| entry.to_string(), Into::into));
+    Ok(texts.filter_map(|text| text.parse().ok()).collect())
 }
 
 impl Default for ResourceName {
@@ -66,5 +75,19 @@ impl Borrow<str> for ResourceName {
 impl PartialEq<str> for ResourceName {
     fn eq(&self, text: &str) -> bool {
         self.0 == text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_entry_that_only_the_plugin_can_judge_does_not_spoil_the_types_beside_it() {
+        let written = json!({"name": "gpuslot.io/set-apart", "types": ["0000:3b:00.0", 4090, "m10"]});
+        let named = NamedResource::deserialize(written).unwrap();
+        assert_eq!(named.types, ["4090", "m10"].map(|name| name.parse().unwrap()));
     }
 }

@@ -5,6 +5,7 @@ mod ignored;
 mod keys;
 mod nvidia_flags;
 mod options;
+mod selector;
 mod settings;
 mod source;
 mod strategies;

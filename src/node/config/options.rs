@@ -6,9 +6,10 @@ use clap::{Args, ValueEnum};
 use jiff::SignedDuration;
 
 use super::nvidia_flags::NvidiaFlags;
+use super::selector::GpuSelector;
 use super::source::ConfigSource;
 use crate::api::nvidia_labels;
-use crate::gpu::{DEFAULT_RESOURCE, Gpu, GpuType, NamedResource, ResourceName};
+use crate::gpu::{DEFAULT_RESOURCE, Gpu, ResourceName};
 use crate::node::health::XidList;
 
 const DISPLAY_SERVERS_AND_DAEMONS: &str = "Xorg,X,Xwayland,gnome-shell,kwin_wayland,nvidia-persistenced,nvidia-cuda-mps-server,\
@@ -22,12 +23,12 @@ pub struct Options {
     /// The name under which GPUs are advertised
     #[arg(long, env = "GPUSLOT_RESOURCE_NAME", default_value = DEFAULT_RESOURCE)]
     pub resource_name: ResourceName,
-    /// Give some models their own name, as in gpuslot.io/m10=m10|m60
+    /// Give some GPUs their own name, as in gpuslot.io/m10=m10|m60. They are named as for --exclude-gpus
     #[arg(long = "gpu-resource", env = "GPUSLOT_GPU_RESOURCES", value_name = "NAME=TYPES", value_delimiter = ',', value_parser = parse_named_resource)]
-    pub gpu_resources: Vec<NamedResource>,
-    /// GPUs never to advertise, by UUID, PCI address or type
+    pub gpu_resources: Vec<NamedGpus>,
+    /// GPUs never to advertise, by UUID, PCI address, index or type
     #[arg(long, env = "GPUSLOT_EXCLUDE_GPUS", value_name = "GPUS", value_delimiter = ',')]
-    pub exclude_gpus: Vec<String>,
+    pub exclude_gpus: Vec<GpuSelector>,
     /// What containers find in CUDA_VISIBLE_DEVICES
     #[arg(long, env = "GPUSLOT_CUDA_VISIBLE_DEVICES", default_value = "ordinal", ignore_case = true)]
     pub cuda_visible_devices: CudaVisibleDevices,
@@ -55,6 +56,12 @@ pub struct Options {
     pub nvidia: NvidiaFlags,
 }
 
+#[derive(Clone, Debug)]
+pub struct NamedGpus {
+    pub name: ResourceName,
+    pub gpus: Vec<GpuSelector>,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
 pub enum CudaVisibleDevices {
     /// 0,…,n-1
@@ -76,7 +83,7 @@ pub enum OccupancyMode {
 impl Options {
     /// Whether `--exclude-gpus` names it.
     pub fn excludes(&self, gpu: &Gpu) -> bool {
-        self.exclude_gpus.iter().any(|entry| names(&entry.trim().to_lowercase(), gpu))
+        self.exclude_gpus.iter().any(|selector| selector.selects(gpu))
     }
 
     /// Whether some config could give a device this resource name.
@@ -85,27 +92,19 @@ impl Options {
         resource.starts_with(nvidia_labels::PREFIX) || names.any(|name| resource.starts_with(name.as_str()))
     }
 
-    /// The resource name of a whole GPU.
+    /// The resource name of a whole GPU. An entry for that very GPU wins over one for its type.
     pub fn resource_for(&self, gpu: &Gpu) -> &ResourceName {
-        let card = gpu.card(None);
-        let named = self.gpu_resources.iter().find(|named| named.types.iter().any(|one| one.matches(&card)));
+        let first_that = |test: fn(&GpuSelector, &Gpu) -> bool| {
+            self.gpu_resources.iter().find(|named| named.gpus.iter().any(|selector| test(selector, gpu)))
+        };
+        let named = first_that(GpuSelector::singles_out).or_else(|| first_that(GpuSelector::selects));
         named.map_or(&self.resource_name, |named| &named.name)
     }
 }
 
-/// Whether `entry`, in lower case, is the GPU's UUID, its PCI address or a type that it has.
-fn names(entry: &str, gpu: &Gpu) -> bool {
-    // `nvidia-smi` writes a longer domain than sysfs, and `lspci` none.
-    let is_address = |pci: &String| entry.ends_with(pci) || pci.strip_prefix("0000:") == Some(entry);
-    let is_type = |gpu_type: GpuType| !gpu_type.is_any() && gpu_type.matches(&gpu.card(None));
-    entry.eq_ignore_ascii_case(&gpu.uuid)
-        || gpu.pci.as_ref().is_some_and(is_address)
-        || entry.parse().is_ok_and(is_type)
-}
-
-fn parse_named_resource(text: &str) -> Result<NamedResource> {
-    let (name, types) = text.split_once('=').context("write it as NAME=TYPE, such as gpuslot.io/m10=m10")?;
-    Ok(NamedResource { name: name.parse()?, types: types.split('|').map(str::parse).collect::<Result<_, _>>()? })
+fn parse_named_resource(text: &str) -> Result<NamedGpus> {
+    let (name, gpus) = text.split_once('=').context("write it as NAME=TYPE, such as gpuslot.io/m10=m10")?;
+    Ok(NamedGpus { name: name.parse()?, gpus: gpus.split('|').map(str::parse).collect::<Result<_, _>>()? })
 }
 
 #[cfg(test)]

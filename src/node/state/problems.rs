@@ -3,7 +3,6 @@
 use super::NodeState;
 use super::driver::{Driver, Watch};
 use crate::api::gpu_node::Phase;
-use crate::gpu::Gpu;
 use crate::node::problem::Problem;
 use crate::node::registration::Registration;
 
@@ -57,7 +56,7 @@ impl NodeState {
     fn add_watch_problems(&self, watch: &Watch, problems: &mut Vec<Problem>) {
         for on_bus in &self.observed.unanswered {
             let address = on_bus.address.clone();
-            if !self.config.options.excludes(&Gpu { pci: Some(address.clone()), ..Gpu::default() }) {
+            if !self.config.options.exclude_gpus.iter().any(|selector| selector.is_address(&address)) {
                 problems.push(Problem::GpuUnreadable { address });
             }
         }

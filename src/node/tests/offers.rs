@@ -35,6 +35,16 @@ fn each_gpu_has_one_name_and_an_excluded_one_none() {
 }
 
 #[test]
+fn a_gpu_is_named_or_excluded_by_uuid_address_or_index_and_that_wins_over_its_type() {
+    for second in ["gpu-1", "00000000:11:00.0", " 1"] {
+        let named = format!("--gpu-resource=gpuslot.io/h100=h100,gpuslot.io/reserved={second}");
+        let node = TestNode::serving(h100s(4), &[&named, "--exclude-gpus=3"]);
+        assert_eq!(node.offered("gpuslot.io/reserved"), ["GPU-1"], "{second}");
+        assert_eq!(node.offered("gpuslot.io/h100"), ["GPU-0", "GPU-2"]);
+    }
+}
+
+#[test]
 fn a_card_in_mig_mode_is_not_offered_under_a_strategy_that_does_not_suit_it() {
     let mut gpus = h100s(2);
     slice(&mut gpus[0], &["3g.40gb"]);
