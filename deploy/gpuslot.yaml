@@ -280,6 +280,11 @@ spec:
                   - remedy
                   type: object
                 type: array
+              settings:
+                additionalProperties:
+                  type: boolean
+                description: For each setting that names GPUs, whether it finds one on this node.
+                type: object
               total:
                 format: uint32
                 minimum: 0.0

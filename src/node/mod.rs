@@ -17,6 +17,7 @@ mod input;
 mod labels;
 mod layout;
 mod listing;
+mod matches;
 mod occupancy;
 mod offer;
 mod pod_index;

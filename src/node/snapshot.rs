@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::device::Device;
 use super::labels::Labelling;
 use super::listing::Listing;
+use super::matches::Matches;
 use super::problem::Problem;
 use super::selection::PodSelection;
 use crate::api::gpu_node::Phase;
@@ -19,6 +20,7 @@ pub struct Snapshot {
     /// In PCI order. Empty while the plugin starts, and while it has no settings.
     pub devices: Vec<Device>,
     pub problems: Vec<Problem>,
+    pub matches: Matches,
     pub labelling: Labelling,
     /// Of the pods that depend on the Node's labels.
     pub selections: Vec<PodSelection>,

@@ -27,6 +27,7 @@ pub fn gpu_node(snapshot: &Snapshot) -> GpuNodeStatus {
         driver_version: snapshot.driver_version.clone(),
         plugin: None,
         problems: snapshot.problems.iter().map(|problem| problem.status()).collect(),
+        settings: snapshot.matches.clone(),
         gpus: snapshot.devices.iter().map(gpu_status).collect(),
     }
 }

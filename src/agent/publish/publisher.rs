@@ -36,6 +36,8 @@ struct Publisher {
     address: Option<String>,
     snapshots: watch::Receiver<Snapshot>,
     saved: watch::Receiver<SavedState>,
+    /// The last status that was written, and what the API server kept of it. An older CRD drops newer fields.
+    written: Option<(GpuNodeStatus, Option<GpuNodeStatus>)>,
 }
 
 /// Whether an object had to be written.
@@ -53,7 +55,7 @@ impl Publishing {
         snapshots: watch::Receiver<Snapshot>,
         saved: watch::Receiver<SavedState>,
     ) -> Self {
-        let publisher = Publisher { cluster: cluster.clone(), address, snapshots, saved };
+        let publisher = Publisher { cluster: cluster.clone(), address, snapshots, saved, written: None };
         let task = tasks.spawn("publishing", publisher.run());
         Self { cluster, task }
     }
@@ -133,20 +135,34 @@ impl Publisher {
         Ok(Outcome::Written)
     }
 
-    async fn write_gpu_node(&self, node: &Node, observed: Observed<GpuNode>, snapshot: &Snapshot) -> Result<Outcome> {
+    async fn write_gpu_node(
+        &mut self,
+        node: &Node,
+        observed: Observed<GpuNode>,
+        snapshot: &Snapshot,
+    ) -> Result<Outcome> {
         let status = GpuNodeStatus { plugin: self.address.clone(), ..status::gpu_node(snapshot) };
         let mut gpu_node = match observed {
             Observed::Pending => return Ok(Outcome::Unchanged),
             Observed::Absent if status.phase == Phase::NoGpus => return Ok(Outcome::Unchanged),
             Observed::Absent => self.create_gpu_node(node).await?,
-            Observed::Present(present) if present.status.as_ref() == Some(&status) => return Ok(Outcome::Unchanged),
+            Observed::Present(present) if self.stands_for(present.status.as_ref(), &status) => {
+                return Ok(Outcome::Unchanged);
+            }
             Observed::Present(present) => present,
         };
-        gpu_node.status = Some(status);
+        gpu_node.status = Some(status.clone());
         gpu_node.metadata.managed_fields = None;
-        within_deadline(self.cluster.gpu_nodes.replace_status(&self.cluster.name, &PostParams::default(), &gpu_node))
-            .await?;
+        let Cluster { gpu_nodes, name, .. } = &self.cluster;
+        let stored = within_deadline(gpu_nodes.replace_status(name, &PostParams::default(), &gpu_node)).await?;
+        self.written = Some((status, stored.status));
         Ok(Outcome::Written)
+    }
+
+    /// Whether writing `wanted` would leave the status as it is.
+    fn stands_for(&self, present: Option<&GpuNodeStatus>, wanted: &GpuNodeStatus) -> bool {
+        let is_as_stored = |(written, stored): &(_, Option<_>)| written == wanted && stored.as_ref() == present;
+        present == Some(wanted) || self.written.as_ref().is_some_and(is_as_stored)
     }
 
     /// With the remembered spec, so that cordons outlive a Node that registers anew.

@@ -18,7 +18,7 @@ pub struct TimeSlicing {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "WrittenRule")]
 pub struct Rule {
-    name: ResourceName,
+    pub name: ResourceName,
     /// The name under which the replicas are advertised.
     pub shared_name: ResourceName,
     is_renamed: bool,
@@ -30,9 +30,12 @@ pub struct Rule {
 enum Devices {
     All,
     First(u64),
-    /// Indices and UUIDs, in lower case.
-    Listed(Vec<String>),
+    Listed(Vec<ListedDevice>),
 }
+
+/// An index or a UUID.
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+pub struct ListedDevice(String);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
@@ -94,7 +97,7 @@ impl Devices {
         match written {
             Value::Null => Some(Self::All),
             Value::String(all) if all.trim().eq_ignore_ascii_case("all") => Some(Self::All),
-            Value::Array(items) => items.iter().map(index_or_uuid).collect::<Option<_>>().map(Self::Listed),
+            Value::Array(items) => items.iter().map(ListedDevice::read).collect::<Option<_>>().map(Self::Listed),
             count => count.as_u64().filter(|count| *count > 0).map(Self::First),
         }
     }
@@ -103,18 +106,38 @@ impl Devices {
         match self {
             Self::All => true,
             Self::First(count) => position < *count,
-            Self::Listed(listed) => listed.contains(&index.to_string()) || listed.contains(&uuid.to_lowercase()),
+            Self::Listed(listed) => listed.iter().any(|one| one.names(index, uuid)),
         }
     }
 }
 
-fn index_or_uuid(item: &Value) -> Option<String> {
-    let text = item.as_str().map_or_else(|| item.to_string(), |text| text.trim().to_lowercase());
-    let is_index = text.split(':').all(|part| part.parse::<u32>().is_ok());
-    (is_index || text.starts_with("gpu-") || text.starts_with("mig-")).then_some(text)
+impl ListedDevice {
+    fn read(item: &Value) -> Option<Self> {
+        let text = item.as_str().map_or_else(|| item.to_string(), |text| text.trim().into());
+        let is_index = text.split(':').all(|part| part.parse::<u32>().is_ok());
+        let is_uuid = ["gpu-", "mig-"].iter().any(|start| text.to_lowercase().starts_with(start));
+        (is_index || is_uuid).then_some(Self(text))
+    }
+
+    pub fn names(&self, index: DeviceIndex, uuid: &Uuid) -> bool {
+        self.0 == index.to_string() || self.0.eq_ignore_ascii_case(uuid)
+    }
+}
+
+impl Rule {
+    pub fn listed_devices(&self) -> &[ListedDevice] {
+        match &self.devices {
+            Devices::Listed(listed) => listed,
+            Devices::All | Devices::First(_) => &[],
+        }
+    }
 }
 
 impl TimeSlicing {
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
     /// The first rule that shares a device. `position` counts the devices of its resource, from 0.
     pub fn rule_for(&self, resource: &ResourceName, position: u64, index: DeviceIndex, uuid: &Uuid) -> Option<&Rule> {
         self.rules.iter().find(|rule| rule.name == *resource && rule.devices.include(position, index, uuid))

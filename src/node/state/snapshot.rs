@@ -10,6 +10,7 @@ use crate::node::config::OccupancyMode;
 use crate::node::device::{Device, Standing};
 use crate::node::labels;
 use crate::node::layout::Layout;
+use crate::node::matches::{self, Matches};
 use crate::node::registration::Registration;
 use crate::node::snapshot::{Figures, Snapshot};
 
@@ -28,6 +29,7 @@ impl NodeState {
             phase,
             is_ready: phase != Phase::Starting && !lacks_config && (has_met_kubelet || listing.resources().is_empty()),
             driver_version: self.observed.inventory.driver_version.clone(),
+            matches: self.matches(&devices),
             labelling,
             selections: self.allocations.selections.clone(),
             devices,
@@ -48,6 +50,14 @@ impl NodeState {
             self.add_condition(device, mislabelled.as_ref().unwrap_or(&BTreeSet::new()));
         }
         layout
+    }
+
+    fn matches(&self, devices: &[Device]) -> Matches {
+        let (Some(settings), Some(file)) = (&self.config.settings, &self.saved.last_good_config) else {
+            return Matches::new();
+        };
+        let name = file.path.file_name().unwrap_or_default().to_string_lossy();
+        matches::find(&self.saved.gpus, devices, &self.config.options, settings, &name)
     }
 
     pub fn figures(&self) -> Figures {

@@ -45,6 +45,24 @@ fn a_gpu_is_named_or_excluded_by_uuid_address_or_index_and_that_wins_over_its_ty
 }
 
 #[test]
+fn the_node_says_of_each_setting_that_names_gpus_whether_it_finds_one() {
+    let flags = ["--gpu-resource=gpuslot.io/m10=m10", "--exclude-gpus=GPU-1,7"];
+    let mut node = TestNode::serving(h100s(2), &flags);
+    let rules = "[{name: gpu, replicas: 2, devices: [0, GPU-9]}, {name: gpus, replicas: 2}]";
+    node.apply(config("", &format!("sharing: {{timeSlicing: {{resources: {rules}}}}}")));
+    let expected = [
+        ("excludeGpus: 7", false),
+        ("excludeGpus: GPU-1", true),
+        ("gpuResources, gpuslot.io/m10: m10", false),
+        ("timeSlicing in the config config, nvidia.com/gpu", true),
+        ("timeSlicing in the config config, nvidia.com/gpu: 0", true),
+        ("timeSlicing in the config config, nvidia.com/gpu: GPU-9", false),
+        ("timeSlicing in the config config, nvidia.com/gpus", false),
+    ];
+    assert_eq!(node.snapshot().matches, expected.map(|(setting, finds)| (setting.into(), finds)).into());
+}
+
+#[test]
 fn a_card_in_mig_mode_is_not_offered_under_a_strategy_that_does_not_suit_it() {
     let mut gpus = h100s(2);
     slice(&mut gpus[0], &["3g.40gb"]);
