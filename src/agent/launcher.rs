@@ -3,43 +3,62 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use super::state_folder::{CHECK_PERIOD, StateFolder};
 use crate::node::Input;
 
+const FOLDER: &str = "bin";
 const PROGRAM: &str = "gpuslot-run";
 /// No GPU is offered until the copy ends or this has passed.
 const COPY_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Tells the node of the folder to mount, and then idles.
-pub async fn install(state_dir: PathBuf, inputs: mpsc::Sender<Input>) -> Result<()> {
+/// Tells the node of the folder to mount, and puts the program back whenever it is missing.
+pub async fn install(state: StateFolder, inputs: mpsc::Sender<Input>) -> Result<()> {
     // Its path never changes, because kubelet replays an old allocation when a container restarts.
-    let mut copying = spawn_blocking(move || install_in(state_dir.join("bin")));
-    let folder = match timeout(COPY_TIMEOUT, &mut copying).await {
-        Ok(folder) => folder?,
+    let to_mount = state.path.join(FOLDER);
+    let tell = async |is_there: bool| inputs.send(Input::RunFolder(is_there.then(|| to_mount.clone()))).await;
+    let first = state.clone();
+    let mut copying = spawn_blocking(move || install_in(&first));
+    let mut is_there = match timeout(COPY_TIMEOUT, &mut copying).await {
+        Ok(is_there) => is_there?,
         Err(_) => {
             warn!("copying {PROGRAM} is slow, so containers lack it until that ends");
-            inputs.send(Input::RunFolder(None)).await?;
+            tell(false).await?;
             copying.await?
         }
     };
-    inputs.send(Input::RunFolder(folder)).await?;
-    std::future::pending().await
+    tell(is_there).await?;
+    loop {
+        sleep(CHECK_PERIOD).await;
+        let state = state.clone();
+        let is_there_now = spawn_blocking(move || restore_in(&state)).await?;
+        if is_there_now != is_there {
+            is_there = is_there_now;
+            tell(is_there).await?;
+        }
+    }
 }
 
-/// Returns the folder if it has the program, even an earlier copy.
-fn install_in(folder: PathBuf) -> Option<PathBuf> {
+/// Returns whether the folder has the program, even an earlier copy.
+fn install_in(state: &StateFolder) -> bool {
+    let folder = state.current().join(FOLDER);
     if let Err(cause) = copy_into(&folder) {
         warn!(%cause, ?folder, "cannot copy {PROGRAM} from beside this program; containers get the earlier copy, or none");
     }
-    folder.join(PROGRAM).is_file().then_some(folder)
+    folder.join(PROGRAM).is_file()
+}
+
+fn restore_in(state: &StateFolder) -> bool {
+    let folder = state.current().join(FOLDER);
+    folder.join(PROGRAM).is_file() || copy_into(&folder).is_ok()
 }
 
 fn copy_into(folder: &Path) -> io::Result<()> {

@@ -15,6 +15,7 @@ mod options;
 mod outputs;
 mod publish;
 mod routes;
+mod state_folder;
 mod store;
 
 use std::pin::pin;
@@ -41,6 +42,7 @@ pub use options::AgentOptions;
 use outputs::Outputs;
 pub use publish::withdraw_after_crash;
 use publish::{Cluster, Publishing, connect};
+use state_folder::StateFolder;
 use store::Store;
 
 /// Time outs are looked at this often even if nothing else happens. The driver's polls come sooner.
@@ -73,7 +75,8 @@ impl Agent {
     /// It fails on flags that cannot be used, and on a metrics port that is taken.
     pub async fn start(node_options: Options, options: AgentOptions, is_kubelet_idle: bool) -> Result<Self> {
         let host = Host { root: options.host_root.clone() };
-        let mut store = Store::in_folder(&options.state_dir);
+        let state_folder = StateFolder::new(&options.state_dir, &host.root);
+        let mut store = Store::in_folder(state_folder.clone());
         let state = NodeState::new(node_options.clone(), store.read(), host.boot_id(), now())?;
         let (input_sender, inputs) = mpsc::channel(QUEUE_LENGTH);
         let mut agent = Self {
@@ -86,7 +89,7 @@ impl Agent {
             tasks: Tasks::default(),
             publishing: None,
         };
-        agent.start_file_tasks(&node_options, store)?;
+        agent.start_file_tasks(&node_options, state_folder, store)?;
         let through_facts = agent.start_driver_tasks(&node_options, host);
         let at_start = if is_kubelet_idle { agent.list_allocations().await? } else { Vec::new() };
         agent.start_routes().await?;
@@ -155,10 +158,10 @@ impl Agent {
         Ok(())
     }
 
-    fn start_file_tasks(&mut self, node_options: &Options, store: Store) -> Result<()> {
+    fn start_file_tasks(&mut self, node_options: &Options, state_folder: StateFolder, store: Store) -> Result<()> {
         let labels = self.outputs.config_label.subscribe();
         self.spawn("reading the config", config::follow(node_options.source.clone(), labels, self.inputs())?);
-        self.spawn("installing gpuslot-run", launcher::install(self.options.state_dir.clone(), self.inputs()));
+        self.spawn("installing gpuslot-run", launcher::install(state_folder, self.inputs()));
         self.spawn("storing faults", store.keep(self.outputs.saved.subscribe(), self.inputs()));
         Ok(())
     }
