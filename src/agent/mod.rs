@@ -7,6 +7,7 @@ mod atomic_file;
 mod blocking;
 mod config;
 mod delivery;
+mod dra;
 mod holders;
 mod host_facts;
 mod launcher;
@@ -168,6 +169,11 @@ impl Agent {
 
     /// Returns the way in for other inputs that need the host's facts before them.
     fn start_driver_tasks(&mut self, node_options: &Options, host: Host) -> mpsc::Sender<Input> {
+        self.spawn(
+            "looking for a DRA driver",
+            dra::follow(host.clone(), self.options.kubelet_dir.clone(), self.inputs()),
+        );
+
         let (event_sender, events) = mpsc::channel(QUEUE_LENGTH);
         let supervising = nvidia::supervise(host.clone(), self.outputs.watch_config.subscribe(), event_sender);
         self.spawn("watching the driver", blocking::on_own_thread(HostRead::Driver, self.inputs(), supervising));

@@ -20,6 +20,9 @@ pub struct AgentOptions {
     /// Where this process sees the host's /
     #[arg(long, env = "GPUSLOT_HOST_ROOT", default_value = "/")]
     pub host_root: PathBuf,
+    /// Kubelet's --root-dir on the host, where a DRA driver would register
+    #[arg(long, env = "GPUSLOT_KUBELET_DIR", default_value = "/var/lib/kubelet")]
+    pub kubelet_dir: PathBuf,
     #[arg(long, env = "GPUSLOT_POD_RESOURCES_SOCKET", default_value = "/var/lib/kubelet/pod-resources/kubelet.sock")]
     pub pod_resources_socket: PathBuf,
     /// Kubelet's registration socket. The plugin's own sockets go beside it

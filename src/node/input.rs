@@ -34,6 +34,8 @@ pub enum Input {
     Blocked(HostRead),
     Unblocked(HostRead),
     Registration(Registration),
+    /// Whether NVIDIA's DRA driver runs on the node. It comes long before NVML has started.
+    DraDriver(bool),
     Allocations(Allocations),
     Node(NodeRequests),
     /// The Node as the scheduler now sees it.

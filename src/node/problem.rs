@@ -16,6 +16,8 @@ const USE_AUTO: &str = "Set deviceListStrategy to auto";
 pub enum Problem {
     #[display("standing down, because {_0}")]
     AnotherPlugin(OtherPlugin),
+    #[display("no GPU is offered, because NVIDIA's DRA driver serves this node's GPUs")]
+    DraDriver,
     #[display("{cause}")]
     NotRegistered { cause: String },
 
@@ -85,6 +87,7 @@ pub enum HostRead {
     Kernel,
     Driver,
     Delivery,
+    Kubelet,
 }
 
 impl fmt::Display for HostRead {
@@ -94,6 +97,7 @@ impl fmt::Display for HostRead {
             Self::Kernel => "/proc or /sys",
             Self::Driver => "/dev or the driver's folder",
             Self::Delivery => "the CDI specs, the toolkit or the driver's libraries",
+            Self::Kubelet => "kubelet's folder",
         })
     }
 }
@@ -102,7 +106,7 @@ impl Problem {
     /// One word, for programs. A released word stays.
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::AnotherPlugin(_) => "AnotherPlugin",
+            Self::AnotherPlugin(_) | Self::DraDriver => "AnotherPlugin",
             Self::NotRegistered { .. } => "NotRegistered",
             Self::UnsupportedPlatform => "UnsupportedPlatform",
             Self::NoDriver { .. } => "NoDriver",
@@ -133,6 +137,7 @@ impl Problem {
     pub fn remedy(&self) -> String {
         match self {
             Self::AnotherPlugin(_) => "Remove that plugin, and gpuslot takes over".into(),
+            Self::DraDriver => "Turn GPUs off in that driver, and gpuslot takes over; its compute domains may stay".into(),
             Self::NotRegistered { .. } => "Check that kubelet runs, and the chart's kubeletDir".into(),
             Self::UnsupportedPlatform => "Keep NVIDIA's plugin on this node".into(),
             Self::NoDriver { .. } => "Install or load the driver, or set the chart's nvidiaDriverRoot".into(),

@@ -52,6 +52,8 @@ pub enum Unavailable {
     },
     #[display("the Node's labels still describe it as it was under earlier settings")]
     Mislabelled,
+    #[display("NVIDIA's DRA driver hands it out")]
+    ServedByDra,
 }
 
 /// Why it has no resource name, and so is not in kubelet's list at all.
@@ -76,7 +78,9 @@ impl Unavailable {
             Self::Cordoned { .. } | Self::Paused { .. } | Self::NotAdvertised(NotAdvertised::Excluded) => {
                 State::Cordoned
             }
-            Self::NotAdvertised(_) | Self::NoDriver | Self::NotChecked | Self::Mislabelled => State::Unknown,
+            Self::NotAdvertised(_) | Self::NoDriver | Self::NotChecked | Self::Mislabelled | Self::ServedByDra => {
+                State::Unknown
+            }
             Self::HeldUnderEarlierSettings { .. } => State::Allocated,
             Self::Faulty { .. }
             | Self::Stuck(_)
@@ -105,6 +109,7 @@ impl Unavailable {
             | Self::NoDriver
             | Self::NotChecked
             | Self::Mislabelled
+            | Self::ServedByDra
             | Self::HeldUnderEarlierSettings { .. } => {
                 return None;
             }

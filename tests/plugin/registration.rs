@@ -123,6 +123,20 @@ fn a_plugin_that_comes_later_is_not_disconnected() {
     assert_eq!(node.kubelet.registration_count(), 2);
 }
 
+#[test]
+fn no_gpu_is_offered_while_nvidias_dra_driver_serves_them() {
+    let mut node = Node::new(four_gpus());
+    let registry = node.path("var/lib/kubelet/plugins_registry");
+    std::fs::create_dir_all(&registry).unwrap();
+    let _domains = UnixListener::bind(registry.join("compute-domain.nvidia.com-reg.sock")).unwrap();
+    let driver = UnixListener::bind(registry.join("gpu.nvidia.com-reg.sock")).unwrap();
+    node.start();
+    node.await_out(&[0, 1, 2, 3]);
+    until_contains(|| node.log(), "NVIDIA's DRA driver serves this node's GPUs");
+    drop(driver);
+    node.await_out(&[]);
+}
+
 fn hold(node: &Node, pod: &str, resource: &str, id: String) {
     let devices = vec![pod_resources::ContainerDevices { resource_name: resource.into(), device_ids: vec![id] }];
     let containers = vec![pod_resources::ContainerResources { name: "main".into(), devices }];

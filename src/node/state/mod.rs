@@ -48,6 +48,7 @@ pub struct NodeState {
     delivery: Option<Delivery>,
     run_folder: Option<PathBuf>,
     registration: Option<Registration>,
+    has_dra_driver: bool,
     shown: Option<ShownNode>,
     withdrawal: Withdrawal,
     is_leaving: bool,
@@ -109,6 +110,7 @@ impl NodeState {
             delivery: None,
             run_folder: None,
             registration: None,
+            has_dra_driver: false,
             shown: None,
             withdrawal: Withdrawal::default(),
             is_leaving: false,
@@ -138,6 +140,7 @@ impl NodeState {
             }
             Input::Unblocked(read) => self.agent_problems.blocked.retain(|blocked| *blocked != read),
             Input::Registration(registration) => self.registration = Some(registration),
+            Input::DraDriver(is_there) => self.has_dra_driver = is_there,
             Input::Allocations(allocations) => {
                 self.occupancy.remember_holders(&self.allocations, now.instant);
                 self.allocations = allocations;
