@@ -19,7 +19,7 @@ pub struct Device {
     pub unavailable: Option<Unavailable>,
     /// Also those of a device that overlaps it.
     pub allocations: Vec<Allocation>,
-    /// Empty while it is held.
+    /// While it is held, only those that were there before its holder.
     pub strays: Vec<StrayProcess>,
     /// When the remembered fault of its GPU began.
     pub fault_since: Option<Timestamp>,

@@ -26,10 +26,11 @@ pub struct Occupancy {
     former_holders: HashMap<String, Instant>,
 }
 
-/// A process on a device that no pod holds.
+/// A process that may have no claim to its device.
 struct Suspect {
-    /// Since when each poll has found some suspect on the device.
-    since: Instant,
+    first_seen: Instant,
+    /// Since when each poll has found a process that is no holder's. `None` while this one may be the holder's.
+    unclaimed_since: Option<Instant>,
     is_stray: bool,
     process: StrayProcess,
 }
@@ -54,6 +55,10 @@ impl Evidence<'_> {
         self.allocations.pods.as_ref()?.get(process.pod_uid.as_ref()?)
     }
 
+    fn was_handed_out_since(&self, device: &Uuid, moment: Instant) -> bool {
+        self.processes.handed_out.get(device).is_some_and(|handed_out| *handed_out > moment)
+    }
+
     /// False while the device may have a holder that we have not learnt of yet.
     fn is_surely_unheld(&self, device: &Uuid) -> bool {
         let handed_out = self.processes.handed_out.get(device);
@@ -62,6 +67,17 @@ impl Evidence<'_> {
 }
 
 impl Suspect {
+    fn judge(&mut self, unclaimed_since: Option<Instant>, is_sure: bool, now: Instant) {
+        let since = unclaimed_since.unwrap_or(now);
+        self.unclaimed_since = Some(since);
+        self.is_stray |= is_sure && now - since >= SEEN_FOR;
+    }
+
+    fn acquit(&mut self) {
+        self.unclaimed_since = None;
+        self.is_stray = false;
+    }
+
     /// Each change is a write to the API server, so a small change of memory is let pass.
     fn update(&mut self, latest: StrayProcess) {
         let is_about_the_same = match (self.process.memory_mib, latest.memory_mib) {
@@ -86,10 +102,12 @@ impl Occupancy {
     /// Takes all the processes that one poll found on a GPU or a slice.
     pub fn observe<'a>(&mut self, device: &Uuid, found: impl Iterator<Item = &'a Process>, evidence: &Evidence) {
         let mut earlier = self.suspects.remove(device).unwrap_or_default();
-        if evidence.allocations.all.iter().any(|allocation| allocation.device.uuid == *device) {
+        let allocation = evidence.allocations.all.iter().find(|allocation| allocation.device.uuid == *device);
+        // Holders of replicas come and go, so nothing shows that a process is none of theirs.
+        if allocation.is_some_and(|allocation| allocation.device.replica.is_some()) {
             return;
         }
-        let busy_since = earlier.values().map(|suspect| suspect.since).min().unwrap_or(evidence.now);
+        let busy_since = earlier.values().filter_map(|suspect| suspect.unclaimed_since).min();
         let mut suspects = BTreeMap::new();
         for &Process { pid, memory_mib, .. } in found {
             // It is missing only while /proc cannot be read, and may then be anybody's.
@@ -101,11 +119,17 @@ impl Occupancy {
             }
             let pod = evidence.pod(on_host).map(|pod| pod.name.clone());
             let process = StrayProcess { pid, name: on_host.name.clone(), memory_mib, pod };
-            let new = Suspect { since: busy_since, is_stray: false, process: process.clone() };
+            let new =
+                Suspect { first_seen: evidence.now, unclaimed_since: None, is_stray: false, process: process.clone() };
             let mut suspect = earlier.remove(&pid).unwrap_or(new);
             suspect.update(process);
-            if evidence.is_surely_unheld(device) && evidence.now - suspect.since >= SEEN_FOR {
-                suspect.is_stray = true;
+            if allocation.is_none() {
+                suspect.judge(busy_since, evidence.is_surely_unheld(device), evidence.now);
+            } else if evidence.was_handed_out_since(device, suspect.first_seen) {
+                // Under a queue a GPU is never free for two polls, but a process that outlasts its holder shows.
+                suspect.judge(suspect.unclaimed_since, true, evidence.now);
+            } else {
+                suspect.acquit();
             }
             suspects.insert(pid, suspect);
         }

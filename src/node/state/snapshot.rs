@@ -96,7 +96,8 @@ impl NodeState {
     fn add_condition(&self, device: &mut Device, mislabelled: &BTreeSet<ResourceName>) {
         let overlapping = self.allocations.all.iter().filter(|allocation| device.overlaps(&allocation.device.uuid));
         device.allocations = overlapping.cloned().collect();
-        if device.allocations.is_empty() {
+        // The holder of a GPU that overlaps it may be running anything there.
+        if device.allocations.iter().all(|allocation| allocation.device.uuid == *device.uuid()) {
             device.strays = self.occupancy.strays(device.uuid());
         }
         device.fault_since = self.saved.records.fault(&device.gpu.uuid).map(|fault| fault.since);

@@ -112,6 +112,25 @@ fn a_gpu_that_was_just_handed_out_is_given_time_for_its_holder_to_be_learnt() {
 }
 
 #[test]
+fn under_a_queue_a_process_that_outlasts_its_holder_withholds_the_gpu_from_the_next() {
+    let mut busy = Busy::new(&[], HostProcess::default());
+    let mut offered = Vec::new();
+    for (holder, is_new) in [("first", true), ("first", false), ("first", false), ("second", true), ("third", true)] {
+        if is_new {
+            busy.processes.handed_out.insert("GPU-0".into(), busy.node.now.instant);
+            busy.node.hold(vec![allocation(holder, "GPU-0")]);
+        }
+        busy.node.wait(2);
+        busy.poll(1000);
+        busy.node.wait(2);
+        offered.push(busy.node.offered(GPU).len());
+    }
+    assert_eq!((offered, busy.node.states()[0]), (vec![2, 2, 2, 2, 1], State::Allocated));
+    busy.node.hold(Vec::new());
+    assert_eq!(busy.node.states()[0], State::Occupied);
+}
+
+#[test]
 fn a_process_that_could_not_be_looked_up_is_not_accused() {
     let mut busy = Busy::new(&[], of_pod("python"));
     busy.processes.by_pid.clear();
