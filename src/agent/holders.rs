@@ -16,7 +16,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
-use crate::daemon::{Backoff, watch_all};
+use crate::daemon::{Backoff, watch_cached};
 use crate::gpu::{Checkpoint, ListedPod};
 use crate::k8s::pod::Pod;
 use crate::kubelet::{Activity, QUIET_TIME, checkpoint, pod_resources};
@@ -63,7 +63,7 @@ impl Tracker {
     pub async fn run(mut self, client: Client, node: String, at_start: Vec<ListedPod>) -> Result<()> {
         // A node without GPUs costs the API server no watch on its pods.
         self.snapshots.wait_for(|snapshot| !snapshot.devices.is_empty()).await?;
-        let mut events = watch_all(Api::<Pod>::all(client), &format!("spec.nodeName={node}"));
+        let mut events = watch_cached(Api::<Pod>::all(client), &format!("spec.nodeName={node}"));
         let mut pods = Pods {
             index: PodIndex::new(at_start),
             listing: Vec::new(),

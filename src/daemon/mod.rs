@@ -17,7 +17,7 @@ use tracing::error;
 pub use backoff::Backoff;
 pub use logging::Logging;
 pub use metrics::{listen, metrics_page};
-pub use watch::{Observed, Watched, watch_all, watch_one};
+pub use watch::{Observed, Watched, watch_all, watch_cached, watch_one};
 
 /// A write to a dead disk must not hold up the exit.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);

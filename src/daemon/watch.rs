@@ -51,7 +51,23 @@ pub fn watch_all<K>(api: Api<K>, fields: &str) -> impl Stream<Item = Event<K>> +
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let config = watcher::Config::default().fields(fields).page_size(PAGE_SIZE);
+    watch_with(api, watcher::Config::default().fields(fields).page_size(PAGE_SIZE))
+}
+
+/// Likewise, but it lists from the API server's cache, which has an index for a pod's node. etcd has none, and would
+/// be asked for every pod of the cluster.
+pub fn watch_cached<K>(api: Api<K>, fields: &str) -> impl Stream<Item = Event<K>> + Send + Unpin + use<K>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    // kube asks for the cache only in a list that has no pages.
+    watch_with(api, watcher::Config { page_size: None, ..watcher::Config::default().fields(fields).any_semantic() })
+}
+
+fn watch_with<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Event<K>> + Send + Unpin + use<K>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
     let retries = Retries { backoff: Backoff::new(MIN_RETRY_PAUSE, MAX_RETRY_PAUSE), last_failure: Instant::now() };
     let events = watcher(api, config).backoff(retries).filter_map(async |event| match event {
         Ok(event) => Some(event),
@@ -114,4 +130,25 @@ impl Iterator for Retries {
 impl kube::runtime::utils::Backoff for Retries {
     /// kube calls this as each attempt begins, so it says nothing of success.
     fn reset(&mut self) {}
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+    use kube::{Client, Config};
+    use tokio::io::{AsyncBufReadExt, BufReader};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_cached_watch_lists_at_version_zero() {
+        let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let config = Config::new(format!("http://{}", server.local_addr().unwrap()).parse().unwrap());
+        let pods = watch_cached(Api::<Pod>::all(Client::try_from(config).unwrap()), "spec.nodeName=a");
+        tokio::spawn(pods.count());
+        let mut request = String::new();
+        BufReader::new(server.accept().await.unwrap().0).read_line(&mut request).await.unwrap();
+        assert!(request.contains("&resourceVersion=0&") && !request.contains("limit="), "{request}");
+    }
 }
