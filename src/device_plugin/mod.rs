@@ -4,11 +4,13 @@
 
 mod endpoint;
 mod folder;
+mod front_end;
 mod messages;
 mod other_plugin;
 mod readmission;
 mod registrar;
 mod service;
 
+pub use front_end::FrontEnd;
 pub use other_plugin::is_another_plugin_there;
-pub use registrar::{FrontEnd, run};
+pub use registrar::run;

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::folder::FileIdentity;
-use super::registrar::FrontEnd;
+use super::front_end::FrontEnd;
 use crate::gpu::ListedPod;
 use crate::kubelet::pod_resources;
 use crate::node::Allocation;

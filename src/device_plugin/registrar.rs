@@ -1,24 +1,24 @@
 //! Keeps one endpoint for each resource registered with kubelet, unless another plugin serves the GPUs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::endpoint::Endpoint;
 use super::folder::{FileIdentity, FolderWatch};
+use super::front_end::FrontEnd;
 use super::other_plugin;
 use super::readmission::{self, KubeletId};
 use super::service::Service;
 use crate::daemon::Backoff;
 use crate::gpu::ResourceName;
-use crate::kubelet::{Activity, pod_resources};
-use crate::node::{Input, OtherPlugin, Registration, Snapshot};
+use crate::kubelet::pod_resources;
+use crate::node::{Input, OtherPlugin, Registration};
 
 /// When a stream ends, kubelet disconnects whoever has its name by then. That must not be our new one.
 const DISCONNECT_TIME: Duration = Duration::from_millis(100);
@@ -33,16 +33,6 @@ const MIN_RETRY_PAUSE: Duration = Duration::from_millis(10);
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// File events and stream ends wake the loop. This is for what they miss.
 const CHECK_PERIOD: Duration = Duration::from_secs(5);
-
-/// What joins the front end to kubelet and to the agent.
-#[derive(Clone)]
-pub struct FrontEnd {
-    pub kubelet_socket: PathBuf,
-    pub pod_resources_socket: PathBuf,
-    pub snapshots: watch::Receiver<Snapshot>,
-    pub inputs: mpsc::Sender<Input>,
-    pub activity: Arc<Activity>,
-}
 
 struct Registrar {
     front_end: FrontEnd,

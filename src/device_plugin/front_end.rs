@@ -1,0 +1,18 @@
+//! What joins the front end to kubelet and to the agent.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, watch};
+
+use crate::kubelet::Activity;
+use crate::node::{Input, Snapshot};
+
+#[derive(Clone)]
+pub struct FrontEnd {
+    pub kubelet_socket: PathBuf,
+    pub pod_resources_socket: PathBuf,
+    pub snapshots: watch::Receiver<Snapshot>,
+    pub inputs: mpsc::Sender<Input>,
+    pub activity: Arc<Activity>,
+}
