@@ -41,7 +41,7 @@ use holders::Tracker;
 use host_facts::FactReader;
 pub use options::AgentOptions;
 use outputs::Outputs;
-pub use publish::withdraw_after_crash;
+pub use publish::CrashedNode;
 use publish::{Cluster, Publishing, connect};
 use state_folder::StateFolder;
 use store::Store;

@@ -1,11 +1,14 @@
 //! The socket on which one resource is served, and its registration with one kubelet.
 
-use std::path::{Path, PathBuf};
+use std::io;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tokio::net::UnixListener;
+use futures::{Stream, TryStreamExt};
+use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use tokio_stream::wrappers::UnixListenerStream;
@@ -14,6 +17,7 @@ use tonic::transport::Server;
 use tracing::info;
 
 use super::folder::FileIdentity;
+use super::front_end::{Connections, FrontEnd};
 use super::readmission::KubeletId;
 use super::service::{OPTIONS, Service};
 use crate::gpu::ResourceName;
@@ -31,12 +35,14 @@ pub struct Endpoint {
     pub path: PathBuf,
     /// The kubelet that it is registered with.
     pub kubelet: KubeletId,
+    connections: watch::Sender<Connections>,
     closed: CancellationToken,
 }
 
 impl Endpoint {
     /// Serves first, because kubelet dials back within the call. `hung_up` is told when kubelet stops listening.
-    pub async fn register(service: Service, kubelet_socket: &Path, hung_up: Arc<Notify>) -> Result<Self> {
+    pub async fn register(service: Service, front_end: &FrontEnd, hung_up: Arc<Notify>) -> Result<Self> {
+        let FrontEnd { kubelet_socket, connections, .. } = front_end;
         let kubelet = service.kubelet;
         let channel = api::connect(kubelet_socket, REGISTER_TIMEOUT).await;
         let channel = channel.with_context(|| format!("cannot reach kubelet at {}", kubelet_socket.display()))?;
@@ -48,10 +54,10 @@ impl Endpoint {
         let path = kubelet_socket.with_file_name(&name);
         let listener =
             UnixListener::bind(&path).with_context(|| format!("cannot make the socket {}", path.display()))?;
-        let endpoint = Self { kubelet, path, closed: service.closed.clone() };
+        let endpoint = Self { kubelet, path, connections: connections.clone(), closed: service.closed.clone() };
         // Both end with the endpoint.
         tokio::spawn(close_on_hang_up(service.open_streams.subscribe(), service.closed.clone(), hung_up));
-        tokio::spawn(serve(service, listener));
+        tokio::spawn(serve(service, endpoint.accept_from(listener)));
 
         let request = RegisterRequest {
             version: "v1beta1".into(),
@@ -63,6 +69,18 @@ impl Endpoint {
         answer.with_context(|| format!("kubelet did not register {resource}"))?;
         info!(resource, "registered with kubelet");
         Ok(endpoint)
+    }
+
+    /// The first connection is kubelet's, and a copy of it is kept. Later ones only ask whether the socket is alive.
+    fn accept_from(&self, listener: UnixListener) -> impl Stream<Item = io::Result<UnixStream>> + use<> {
+        let (mut path, connections, closed) = (Some(self.path.clone()), self.connections.clone(), self.closed.clone());
+        UnixListenerStream::new(listener).inspect_ok(move |connection| {
+            if let Some(path) = path.take().filter(|_| !closed.is_cancelled())
+                && let Ok(copy) = connection.as_fd().try_clone_to_owned()
+            {
+                connections.send_modify(|connections| drop(connections.insert(path, copy)));
+            }
+        })
     }
 
     /// Kubelet still listens, and could dial the socket again.
@@ -78,6 +96,7 @@ impl Endpoint {
 impl Drop for Endpoint {
     fn drop(&mut self) {
         self.close();
+        self.connections.send_if_modified(|connections| connections.remove(&self.path).is_some());
         let _ = std::fs::remove_file(&self.path);
     }
 }
@@ -87,9 +106,11 @@ fn socket_name(resource: &ResourceName) -> String {
     format!("{SOCKET_PREFIX}{:.32}-{:08x}.sock", resource.replace('/', "_"), fastrand::u32(..))
 }
 
-async fn serve(service: Service, listener: UnixListener) -> Result<(), tonic::transport::Error> {
+async fn serve(
+    service: Service,
+    incoming: impl Stream<Item = io::Result<UnixStream>>,
+) -> Result<(), tonic::transport::Error> {
     let closed = service.closed.clone().cancelled_owned();
-    let incoming = UnixListenerStream::new(listener);
     Server::builder().serve_with_incoming_shutdown(DevicePluginServer::new(service), incoming, closed).await
 }
 

@@ -11,6 +11,6 @@ mod readmission;
 mod registrar;
 mod service;
 
-pub use front_end::FrontEnd;
+pub use front_end::{Connections, FrontEnd};
 pub use other_plugin::is_another_plugin_there;
 pub use registrar::run;

@@ -195,7 +195,7 @@ impl Registrar {
                 open_streams: watch::Sender::new(0),
                 closed: CancellationToken::new(),
             };
-            match Endpoint::register(service, &self.front_end.kubelet_socket, self.hung_up.clone()).await {
+            match Endpoint::register(service, &self.front_end, self.hung_up.clone()).await {
                 Ok(endpoint) => {
                     self.endpoints.insert(resource, endpoint);
                 }

@@ -1,5 +1,6 @@
 //! `gpuslot plugin`: a small parent, and the child that serves kubelet.
 
+mod link;
 mod parent;
 mod serving;
 

@@ -3,25 +3,25 @@
 //! Kubelet would take seconds to restart the container, and up to 10 s to tell the scheduler. Meanwhile it would
 //! refuse one queued pod after another.
 
+use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::pin::pin;
-use std::process::{ExitCode, ExitStatus, Stdio};
+use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures::FutureExt;
 use futures::future::FusedFuture;
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::net::UnixDatagram;
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{self, SignalKind};
-use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::error;
 
-use crate::agent;
+use super::link::{self, Report};
+use crate::agent::CrashedNode;
 use crate::daemon::{self, Backoff};
-use crate::node::Counts;
 
 pub const CHILD_FLAG: &str = "child-of";
 /// So many crashes in a row are answered at once. After more, the GPUs stay withdrawn for a pause.
@@ -31,14 +31,14 @@ const RECOVERY_TIME: Duration = Duration::from_secs(60);
 const MIN_PAUSE: Duration = Duration::from_secs(5);
 /// The liveness probe gives up after 60 s or more.
 const MAX_PAUSE: Duration = Duration::from_secs(30);
-const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(2);
+/// For the scheduler to see the new counts.
+const SETTLING_TIME: Duration = Duration::from_millis(250);
 
 struct Parent {
     node_name: Option<String>,
     hangups: unix::Signal,
-    /// What a child last said that the scheduler counts on.
-    counts: Counts,
-    withdrawals: JoinSet<()>,
+    /// The latest of any child.
+    report: Report,
 }
 
 /// A row of crashes.
@@ -51,7 +51,7 @@ struct Crashes {
 pub async fn keep_serving(node_name: Option<String>) -> Result<ExitCode> {
     let mut stop = pin!(daemon::stop_signal()?.fuse());
     let hangups = unix::signal(SignalKind::hangup()).context("cannot listen for signals")?;
-    let mut parent = Parent { node_name, hangups, counts: Counts::new(), withdrawals: JoinSet::new() };
+    let mut parent = Parent { node_name, hangups, report: Report::default() };
     let mut crashes = Crashes::none();
     loop {
         let started = Instant::now();
@@ -61,9 +61,8 @@ pub async fn keep_serving(node_name: Option<String>) -> Result<ExitCode> {
         }
         let pause = crashes.pause_after(started.elapsed());
         error!(%status, pause_seconds = pause.as_secs(), "the serving process has crashed, and is started again");
-        parent.withdraw(!pause.is_zero());
+        parent.withdraw(!pause.is_zero()).await;
         if stop.is_terminated() || timeout(pause, &mut stop).await.is_ok() {
-            let _ = timeout(LAST_WRITE_TIMEOUT, parent.withdrawals.join_all()).await;
             return Ok(ExitCode::SUCCESS);
         }
     }
@@ -96,13 +95,13 @@ impl Crashes {
 impl Parent {
     /// Passes signals on to the child until it ends.
     async fn run_child(&mut self, stop: &mut (impl FusedFuture<Output = ()> + Unpin)) -> Result<ExitStatus> {
-        let mut child = spawn_child().context("cannot start the serving process")?;
-        let mut lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();
+        let (reports, childs_end) = UnixDatagram::pair()?;
+        let mut child = spawn_child(childs_end.into_std()?.into()).context("cannot start the serving process")?;
         loop {
             tokio::select! {
                 // What the child said last counts, even if it has died since.
                 biased;
-                Ok(Some(line)) = lines.next_line() => self.counts = serde_json::from_str(&line).unwrap_or_default(),
+                report = link::receive(&reports) => self.report = report?,
                 status = child.wait() => return Ok(status?),
                 () = &mut *stop => send(&child, Signal::TERM),
                 _ = self.hangups.recv() => send(&child, Signal::HUP),
@@ -110,19 +109,30 @@ impl Parent {
         }
     }
 
-    /// Does not wait, since the next child must start meanwhile.
-    fn withdraw(&mut self, stays_away: bool) {
-        while self.withdrawals.try_join_next().is_some() {}
-        self.withdrawals.spawn(agent::withdraw_after_crash(self.node_name.clone(), self.counts.clone(), stays_away));
+    /// Kubelet learns of the crash only after the scheduler. Until then it waits for an answer about the pod in hand.
+    /// If it refused that pod sooner, the scheduler would send the next in its place.
+    async fn withdraw(&mut self, stays_away: bool) {
+        let connections = std::mem::take(&mut self.report.connections);
+        let Some(node) = CrashedNode::connect(self.node_name.clone(), &self.report.counts).await else {
+            return;
+        };
+        node.withdraw().await;
+        sleep(SETTLING_TIME).await;
+        drop(connections);
+        // Kubelet may have reported the GPUs once more meanwhile.
+        node.withdraw().await;
+        if stays_away {
+            node.mark_stopped().await;
+        }
     }
 }
 
-fn spawn_child() -> std::io::Result<Child> {
+fn spawn_child(link: OwnedFd) -> std::io::Result<Child> {
     let mut arguments = std::env::args_os();
     let mut command = Command::new(std::env::current_exe()?);
     command.arg0(arguments.next().unwrap_or_default());
     command.args(arguments).arg(format!("--{CHILD_FLAG}={}", std::process::id()));
-    command.stdout(Stdio::piped()).spawn()
+    command.stdin(link).spawn()
 }
 
 fn send(child: &Child, signal: Signal) {

@@ -1,16 +1,17 @@
 //! The child: the agent, which keeps the node's state, joined to the front end that serves kubelet.
 
-use std::io::Write;
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use tokio::sync::watch;
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
+use super::link;
 use crate::agent::{Agent, AgentOptions};
 use crate::daemon;
-use crate::device_plugin::{self, FrontEnd};
+use crate::device_plugin::{self, Connections, FrontEnd};
 use crate::node::config::Options;
 use crate::node::{Counts, MustExit};
 
@@ -27,15 +28,17 @@ pub async fn serve(parent: u32, options: Options, agent_options: AgentOptions) -
     // Before we register, only another plugin can have an allocation under way.
     let is_kubelet_idle = !device_plugin::is_another_plugin_there(&kubelet_socket).await;
     let mut agent = Agent::start(options, agent_options, is_kubelet_idle).await?;
+    let (connections, latest_connections) = watch::channel(Connections::new());
     let front_end = FrontEnd {
         kubelet_socket,
         pod_resources_socket,
         snapshots: agent.snapshots(),
         inputs: agent.inputs(),
         activity: agent.activity(),
+        connections,
     };
     agent.spawn("serving kubelet", device_plugin::run(front_end));
-    agent.spawn("telling the parent", tell_parent(agent.counts()));
+    agent.spawn("telling the parent", tell_parent(agent.counts(), latest_connections));
     match agent.run(stop).await {
         Ok(()) => Ok(ExitCode::SUCCESS),
         Err(cause) if cause.is::<MustExit>() => Err(cause),
@@ -46,12 +49,17 @@ pub async fn serve(parent: u32, options: Options, agent_options: AgentOptions) -
     }
 }
 
-/// Writes each new set of counts as a line of JSON, so that the parent knows what to withdraw after a crash.
-async fn tell_parent(mut counts: watch::Receiver<Counts>) -> Result<()> {
+/// It says nothing until it has met kubelet, so that the report of a child that crashed still stands.
+async fn tell_parent(mut counts: watch::Receiver<Counts>, mut connections: watch::Receiver<Connections>) -> Result<()> {
     loop {
-        counts.changed().await?;
-        let line = serde_json::to_string(&*counts.borrow_and_update())?;
-        // It fails only if the parent has gone, and then we are stopping.
-        let _ = writeln!(std::io::stdout(), "{line}");
+        tokio::select! {
+            changed = counts.changed() => changed?,
+            changed = connections.changed() => changed?,
+        }
+        let connections = connections.borrow_and_update();
+        let descriptors = Vec::from_iter(connections.values().map(AsFd::as_fd));
+        if let Err(cause) = link::send(&counts.borrow_and_update(), &descriptors) {
+            warn!(%cause, "cannot report to the parent, so a crash may cost more pods");
+        }
     }
 }

@@ -1,7 +1,9 @@
 //! The parent, and a serving process that dies.
 
 use rustix::process::Signal;
+use serde_json::json;
 
+use crate::api_server::ApiServer;
 use crate::node::*;
 use crate::wait::{until, until_contains, until_eq};
 
@@ -49,4 +51,20 @@ fn a_new_process_waits_until_kubelet_has_let_go_of_the_one_that_crashed() {
     node.signal(node.serving_process(), Signal::KILL);
     until_eq(|| node.kubelet.registration_count(), 2);
     assert!(node.kubelet.allocatable_calls() > asked_before + 1, "it did not ask again");
+}
+
+#[test]
+fn the_scheduler_hears_of_a_crash_before_kubelet_does() {
+    const STATUS: &str = "/api/v1/nodes/a/status";
+    let api = ApiServer::start();
+    api.merge("/api/v1/nodes/a", &json!({}));
+    api.merge(STATUS, &json!({"status": {"allocatable": {GPU: "4"}}}));
+    let mut node = Node::new(four_gpus());
+    node.variables.extend([("NODE_NAME", "a".into()), ("KUBECONFIG", api.kubeconfig().display().to_string())]);
+    node.start();
+    node.await_poll(0);
+
+    node.signal(node.serving_process(), Signal::KILL);
+    until_eq(|| node.kubelet.registrations.lock().unwrap()[0].stream.is_finished(), true);
+    assert_eq!(api.get(STATUS)["status"]["allocatable"][GPU], "0");
 }

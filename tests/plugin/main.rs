@@ -1,6 +1,9 @@
 //! The plugin's binary, between a stand-in kubelet's socket and NVML: the simulated one, but for `real_nvml`.
 
 mod allocation;
+#[path = "../common/api_server.rs"]
+#[allow(dead_code, reason = "other tests use the rest")]
+mod api_server;
 mod container;
 mod crash;
 mod delivery;

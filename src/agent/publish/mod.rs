@@ -7,5 +7,5 @@ pub mod events;
 mod publisher;
 
 pub use cluster::{Cluster, connect};
-pub use crash::withdraw_after_crash;
+pub use crash::CrashedNode;
 pub use publisher::Publishing;
