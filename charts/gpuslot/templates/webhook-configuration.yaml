@@ -15,7 +15,14 @@
 {{- range $key, $value := .Values.webhook.annotations }}
 {{- $_ := set $annotations $key (toString $value) }}
 {{- end }}
-{{- $settings := dict "resource" .Values.resourceName "gpuResources" .Values.gpuResources "guard" $guard "plugin" .Values.plugin.enabled "exemptNamespaces" $exempt }}
+{{- /* Admission reads types, as text. A PCI address is none, and would make all the settings unreadable. */}}
+{{- $named := list }}
+{{- range .Values.gpuResources }}
+{{- $types := list }}
+{{- range toStrings .types }}{{ if not (contains ":" .) }}{{ $types = append $types . }}{{ end }}{{ end }}
+{{- $named = append $named (dict "name" .name "types" $types) }}
+{{- end }}
+{{- $settings := dict "resource" .Values.resourceName "gpuResources" $named "guard" $guard "plugin" .Values.plugin.enabled "exemptNamespaces" $exempt }}
 {{- $_ := set $annotations "gpuslot.io/settings" (toJson $settings) }}
 {{- if .Values.webhook.certManager.enabled }}
 {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/gpuslot-webhook" .Release.Namespace) }}

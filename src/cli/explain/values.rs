@@ -20,6 +20,7 @@ const CHART_VALUES: &[&str] = &[
     "deviceDiscoveryStrategy",
     "deviceIDStrategy",
     "deviceListStrategy",
+    "enabled",
     "excludeGpus",
     "failOnInitError",
     "gdrcopyEnabled",

@@ -33,6 +33,15 @@ fn a_uuid_an_address_and_an_index_reach_the_plugin() {
     }
 }
 
+#[test]
+fn admission_is_given_only_what_it_can_read_as_a_type() {
+    let named = |types: Value| json!([{"name": "gpuslot.io/own", "types": types}]);
+    let chart = Rendered::with_only(json!({"gpuResources": named(json!([4090, "0000:3b:00.0", "m10"]))}));
+    let annotations = &chart.get("MutatingWebhookConfiguration", "gpuslot")["metadata"]["annotations"];
+    let settings: Value = serde_json::from_str(annotations["gpuslot.io/settings"].as_str().unwrap()).unwrap();
+    assert_eq!(settings["gpuResources"], named(json!(["4090", "m10"])));
+}
+
 /// A null for each value under `path` that the last release's list of names lacks. Helm drops a key that is null.
 fn nulls_for_new_values(schema: &Value, path: &str, released: &str) -> Value {
     let mut nulls = Map::new();
