@@ -5,6 +5,7 @@ mod nodes;
 mod placed_pod;
 mod pod;
 mod quotas;
+mod settings;
 mod webhook;
 mod workloads;
 

@@ -71,6 +71,7 @@ pub fn examine(cluster: &Cluster, settings: &Settings, findings: &mut Findings) 
         };
         findings.say(mark, &format!("{nodes_with_gpus} of {total} nodes advertise GPUs, {verdict}"));
     }
+    super::settings::examine(cluster, findings);
 }
 
 /// For a node from which no plugin of ours reports.

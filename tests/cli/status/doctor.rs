@@ -95,3 +95,16 @@ fn the_advice_to_name_a_model_says_what_quotas_then_need() {
     cluster.api.merge("/api/v1/nodes/mixed", &json!({"metadata": {"annotations": {"gpuslot.io/pools": pools}}}));
     cluster.run("doctor").finds(&["gpuResources", "ResourceQuota", "Kueue"]);
 }
+
+#[test]
+fn a_setting_is_noted_only_if_it_matches_no_gpu_of_any_node() {
+    let cluster = Cluster::new();
+    for (node, has_the_card) in [("a", true), ("b", false)] {
+        cluster.add_node(node, json!({}), &[gpu("0", "L4")]);
+        let settings = json!({"excludeGpus: GPU-l4-0": has_the_card, "excludeGpus: 7": false});
+        cluster.change_gpu_node(node, json!({"status": {"settings": settings}}));
+    }
+    let page = cluster.run("doctor").out;
+    assert!(page.contains("note     this setting matches no GPU of any node: excludeGpus: 7"), "{page}");
+    assert_eq!(page.matches("matches no GPU").count(), 1, "{page}");
+}
