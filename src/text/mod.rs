@@ -5,7 +5,7 @@ mod reader;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use reader::{MAX_MANIFEST_SIZE, helm_values, yaml, yaml_documents};
+pub use reader::{MAX_MANIFEST_SIZE, helm_values, nvidia_config, yaml, yaml_documents};
 
 const MAX_QUOTE_LENGTH: usize = 80;
 

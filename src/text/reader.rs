@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use serde_saphyr::budget::BudgetBreach;
-use serde_saphyr::{Error, Options};
+use serde_saphyr::{DuplicateKeyPolicy, Error, Options};
 
 /// Room for every Node of the largest cluster.
 pub const MAX_MANIFEST_SIZE: usize = 256 << 20;
@@ -31,6 +31,13 @@ pub fn yaml(source: &str) -> Result<Value, String> {
 /// The chart's values.
 pub fn helm_values(source: &str) -> Result<Value, String> {
     only_document(SETTINGS.read(source, as_kubernetes_reads(SETTINGS.options(source)))?)
+}
+
+/// The documents of a config file, as NVIDIA's plugin reads them. Of a key that is given twice, the last counts.
+pub fn nvidia_config(source: &str) -> Result<Vec<Value>, String> {
+    let mut options = as_kubernetes_reads(SETTINGS.options(source));
+    options.duplicate_keys = DuplicateKeyPolicy::LastWins;
+    SETTINGS.read(source, options)
 }
 
 /// The documents of a manifest, less the empty ones.

@@ -6,7 +6,7 @@ use nvml_sim::machines::{self, A100_80GB};
 use serde_json::{Value, json};
 
 use crate::kubelet::api::{ContainerAllocateResponse, Device, RegisterRequest};
-use crate::node::Node;
+use crate::node::{GPU, Node};
 use crate::rig;
 use crate::wait::until;
 
@@ -130,5 +130,45 @@ fn nvidias_plugin_answers_as_recorded() {
     if asked != cases() {
         std::fs::write(FIXTURE, serde_json::to_string_pretty(&asked).unwrap() + "\n").unwrap();
         panic!("it answers otherwise; see `git diff {FIXTURE}`");
+    }
+}
+
+/// Files that are untidy, or that ask for what gpuslot does not do, with the devices that we offer of two GPUs.
+const LOOSE_FILES: [(&str, usize); 9] = [
+    ("flags: {renameByDefault: true}\nsharing: {timeSlicing: {resources: [{name: gpu, replicas: 4}]}}", 8),
+    ("Version: ''\nFLAGS: {migstrategy: none, plugin: {deviceIdStrategy: index}}\nsharing:", 2),
+    ("flags: {failOnInitError: yes, gdsEnabled: off}", 2),
+    ("sharing: {timeSlicing: {resources: [{name: gpu, replicas: 2, replicas: 3}]}}", 6),
+    ("version: v1\n---\nversion: v2", 2),
+    ("resources: {gpus: [{pattern: '*', name: card}]}", 2),
+    ("imex: {channelIDs: [0]}", 2),
+    ("flags: {plugin: {deviceListStrategy: []}}", 2),
+    ("sharing: {timeSlicing: {resources: [{name: gpu, replicas: 1500}]}}", 2000),
+];
+
+fn node_with(config: &str) -> Node {
+    let mut node = Node::new(machines::with("peer", &[A100_80GB; 2]));
+    node.write("config.yaml", config);
+    node.variables.push(("CONFIG_FILE", node.path("config.yaml").to_string_lossy().into()));
+    node
+}
+
+#[test]
+fn we_offer_gpus_with_each_loose_file() {
+    for (config, devices) in LOOSE_FILES {
+        let mut node = node_with(config);
+        node.start();
+        assert_eq!((node.ids(GPU).len(), node.unhealthy(GPU).len()), (devices, 0), "{config}");
+    }
+}
+
+#[test]
+#[ignore = "needs a build of NVIDIA's plugin: make test-peer"]
+fn nvidias_plugin_offers_gpus_with_each_loose_file() {
+    for (config, devices) in LOOSE_FILES {
+        rig::enter_sandbox();
+        let mut node = node_with(config);
+        node.launch_peer();
+        assert!(node.ids(GPU).len() >= devices, "{config}");
     }
 }

@@ -95,7 +95,8 @@ fn says_nothing(value: &Value) -> bool {
 }
 
 pub fn parse(source: &str) -> Result<ConfigDocument> {
-    let mut document = text::yaml(source).map_err(|cause| anyhow!(cause))?;
+    let mut documents = text::nvidia_config(source).map_err(|cause| anyhow!(cause))?.into_iter();
+    let mut document = documents.next().unwrap_or_default();
     let unknown = keys::tidy(&mut document);
     let mut file: File = text::typed(document).map_err(|cause| anyhow!(cause))?;
     ensure!(matches!(file.version.as_deref(), None | Some("" | "v1")), "version: only v1 is known");
@@ -106,6 +107,9 @@ pub fn parse(source: &str) -> Result<ConfigDocument> {
     }
     if !says_nothing(&file.resources) {
         ignored.push(Ignored::Resources);
+    }
+    if documents.next().is_some() {
+        ignored.push(Ignored::LaterDocuments);
     }
     if let [first, others @ ..] = unknown.as_slice() {
         ignored.push(Ignored::UnknownKeys { first: first.clone(), others: others.len() });

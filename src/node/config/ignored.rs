@@ -9,6 +9,8 @@ pub enum Ignored {
     UnknownKeys { first: String, others: usize },
     #[display("the config's resources do nothing, as in NVIDIA's plugin")]
     Resources,
+    #[display("the config has several YAML documents, and only the first counts")]
+    LaterDocuments,
     #[display("MPS is not supported, so the config's sharing.mps does nothing")]
     Mps,
     #[display("IMEX channels are not supported, so tasks get none")]
@@ -31,6 +33,7 @@ impl Ignored {
         match self {
             Self::UnknownKeys { .. } => "Check its spelling and its place, or remove it",
             Self::Resources => "Remove them, and name models with the chart's gpuResources",
+            Self::LaterDocuments => "Join them, or remove the others",
             Self::Mps => "Use timeSlicing, or keep NVIDIA's plugin on this node",
             Self::Imex => "Remove the imex settings, or keep NVIDIA's plugin on this node",
             Self::Discovery(_) => "Use auto or nvml; on Tegra and WSL, keep NVIDIA's plugin",

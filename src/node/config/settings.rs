@@ -172,6 +172,7 @@ mod tests {
             ("a: 1\nsharing: {timeSlicing: {resources: [{name: gpu, replicas: 2, b: 1}]}}", "(nor are 1 more)"),
             ("sharing: {mps: {resources: [{name: gpu, replicas: 2}]}}", "MPS is not supported"),
             ("imex: {channelIDs: [0]}", "IMEX"),
+            ("version: v1\n---\nversion: v2", "only the first counts"),
             ("resources: {gpus: [{pattern: '*', name: a}]}", "resources do nothing"),
             ("flags: {deviceDiscoveryStrategy: tegra}", "\"tegra\" is not supported"),
         ] {
