@@ -48,11 +48,12 @@ impl NodeOffer {
 
     /// The pools are those that our plugin published, or else those that NVIDIA's labels tell of.
     pub fn with_our_plugin(node: &Node) -> Self {
+        // It counts only beside pools, since a plugin that stands down leaves it there for a running pod.
         let has_run = node.labels().contains_key(RUN_LABEL);
         match published::pools(node) {
             Ok(Some(pools)) => Self { pools, resources: extended_resources(node), has_run, fault: None },
-            Ok(None) => Self { has_run, ..Self::without_our_plugin(node) },
-            Err(fault) => Self { has_run, fault: Some(fault), ..Self::without_our_plugin(node) },
+            Ok(None) => Self::without_our_plugin(node),
+            Err(fault) => Self { fault: Some(fault), ..Self::without_our_plugin(node) },
         }
     }
 

@@ -147,6 +147,16 @@ fn a_privileged_command_is_wrapped_only_where_that_is_wanted_and_sure_to_work() 
     };
     assert_only_warned(&cluster, &privileged("main", "command", json!({})), "annotate it gpuslot.io/run");
     assert_only_warned(&cluster, &opted_in("args"), "give it a command");
+    let mut stood_down = Cluster::new("");
+    let nvidias = [("nvidia.com/gpu.product", "NVIDIA-L4"), ("nvidia.com/gpu.count", "8")];
+    stood_down.nodes[0].metadata.annotations = None;
+    stood_down.nodes[0]
+        .metadata
+        .labels
+        .as_mut()
+        .unwrap()
+        .extend(nvidias.map(|(key, value)| (key.into(), value.into())));
+    assert_only_warned(&stood_down, &nextflow, "use the UUIDs");
     cluster.nodes[0].metadata.labels.as_mut().unwrap().remove(RUN_LABEL);
     assert_only_warned(&cluster, &nextflow, "use the UUIDs");
 }
