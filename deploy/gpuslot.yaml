@@ -527,6 +527,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - {name: GPUSLOT_CUDA_VISIBLE_DEVICES, value: "ordinal"}
             - {name: GPUSLOT_FAULT_BACKOFF, value: "1m"}
+            - {name: GPUSLOT_KUBELET_DIR, value: "/var/lib/kubelet"}
+            - {name: GPUSLOT_MOUNT_RUN, value: "true"}
             - {name: GPUSLOT_NVIDIA_LABELS, value: "true"}
             - {name: GPUSLOT_OCCUPANCY, value: "withhold"}
             - {name: GPUSLOT_RESOURCE_NAME, value: "nvidia.com/gpu"}
@@ -648,7 +650,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
   annotations:
     admissions.enforcer/disabled: "true"
-    gpuslot.io/settings: '{"exemptNamespaces":["kube-system","gpuslot"],"gpuResources":[],"guard":"workflows","plugin":true,"resource":"nvidia.com/gpu"}'
+    gpuslot.io/settings: '{"exemptNamespaces":["kube-system","gpuslot"],"gpuResources":[],"guard":"workflows","mountRun":true,"plugin":true,"resource":"nvidia.com/gpu"}'
 webhooks:
   # Objects that would be rejected, hang or run without their GPU if the webhook were skipped.
   - name: translate.gpuslot.io

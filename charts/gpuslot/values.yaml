@@ -44,6 +44,8 @@ plugin:
   kubeletDir: /var/lib/kubelet
   # Kubelet keeps this path whatever its root is, unless a distribution has changed it.
   devicePluginDir: /var/lib/kubelet/device-plugins
+  # Mounts gpuslot-run at /opt/gpuslot in each GPU container. One with a read-only volume at /opt then cannot start.
+  mountRun: true
   env: []
   # How many nodes change their plugin at once, as a number or as "10%". With 1, a rollout stops at the first node
   # whose plugin is not ready. A node that is down counts as one.

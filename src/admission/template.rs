@@ -4,6 +4,7 @@
 //! absent or null. A struct is an `Option` where a patch must know whether it is there.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use k8s_openapi::api::core::v1::Toleration;
 use serde::de::IgnoredAny;
@@ -94,6 +95,7 @@ pub struct Container {
     pub resources: Option<Resources>,
     restart_policy: Option<String>,
     security_context: SecurityContext,
+    volume_mounts: Vec<VolumeMount>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -117,6 +119,12 @@ pub struct Resources {
 #[serde(expecting = "an object")]
 struct SecurityContext {
     privileged: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "an object")]
+struct VolumeMount {
+    mount_path: String,
 }
 
 /// What a container writes for one resource.
@@ -244,6 +252,10 @@ impl PodSpec {
 }
 
 impl Container {
+    pub fn mount_paths(&self) -> impl Iterator<Item = &Path> {
+        self.volume_mounts.iter().map(|mount| Path::new(&mount.mount_path))
+    }
+
     pub fn is_privileged(&self) -> bool {
         self.security_context.privileged == Some(true)
     }

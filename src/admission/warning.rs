@@ -38,6 +38,13 @@ pub enum Warning {
     VariableRemoved { container: String, variable: &'static str, count: u32 },
     #[display("privileged container {} sees all of its node's GPUs; {remedy}", quoted(container))]
     SeesAllGpus { container: String, remedy: PrivilegedRemedy },
+    /// With the container's name.
+    #[display(
+        "container {} has a volume at /opt, in which /opt/gpuslot is mounted; if the volume is read-only the container \
+        cannot start, unless the chart's plugin.mountRun is false",
+        quoted(_0)
+    )]
+    VolumeOverRunMount(String),
     /// With what the stored Job has in `gpuslot.io/resolved`.
     #[display("a Job's GPUs cannot change, so it keeps what it was created with: {_0}")]
     JobKeepsItsGpus(String),

@@ -17,6 +17,8 @@ pub struct Settings {
     pub guard: GuardMode,
     /// Whether our plugin is installed.
     pub plugin: bool,
+    /// Whether it is to mount `gpuslot-run` in GPU containers.
+    pub mount_run: bool,
     /// Namespaces whose objects never reach the webhook.
     pub exempt_namespaces: Vec<String>,
 }
@@ -36,6 +38,10 @@ pub enum GuardMode {
 }
 
 impl Settings {
+    pub fn mounts_run(&self) -> bool {
+        self.plugin && self.mount_run
+    }
+
     pub fn exempts(&self, namespace: &str) -> bool {
         self.exempt_namespaces.iter().any(|exempt| exempt == namespace)
     }
@@ -48,6 +54,7 @@ impl Default for Settings {
             gpu_resources: Vec::new(),
             guard: GuardMode::default(),
             plugin: true,
+            mount_run: true,
             exempt_namespaces: vec!["kube-system".into()],
         }
     }

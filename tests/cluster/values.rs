@@ -29,7 +29,14 @@ fn an_upgrade_changes_what_is_offered_watched_and_guarded() {
     let mut lab = Lab::alone(&[node]);
     let gpus = node.machine().gpus;
     lab.afterwards(move || node.heal());
+    let with_read_only_opt = annotated("task", "h100:2")
+        .with("/spec/containers/0/volumeMounts", json!([{"name": "software", "mountPath": "/opt", "readOnly": true}]))
+        .with("/spec/volumes", json!([{"name": "software", "emptyDir": {}}]));
+    assert!(lab.send("create", &with_read_only_opt).err.contains("plugin.mountRun"));
+    until_contains(|| lab.pod("task")["status"].to_string(), "read-only file system");
+    lab.kubectl("delete pod task").ok();
     lab.configure(json!({
+        "plugin": {"mountRun": false},
         "excludeGpus": [gpus[3].pci_address()],
         "health": {"ignoreXids": [79], "fatalXids": [31]},
         "occupancy": {"mode": "report", "ignoreProcesses": ["kubelet"]},
@@ -56,7 +63,7 @@ fn an_upgrade_changes_what_is_offered_watched_and_guarded() {
     let findings = gpuslot("doctor").out;
     assert!(findings.contains("give -n a namespace that is not exempt"), "{findings}");
     let expected = format!("{},{}", gpus[0].uuid, gpus[2].uuid);
-    assert_eq!(lab.start(&annotated("task", "h100:2")).get("CUDA_VISIBLE_DEVICES"), Some(expected.as_str()));
+    assert_eq!(lab.start(&with_read_only_opt).get("CUDA_VISIBLE_DEVICES"), Some(expected.as_str()));
     assert_guard_is_enforced_but_in_the_default_namespace(&mut lab);
 }
 

@@ -9,6 +9,7 @@ mod reapply;
 mod record;
 mod requests;
 mod revision;
+mod run_mount;
 
 use std::collections::BTreeSet;
 
@@ -29,6 +30,7 @@ pub fn with_isolation(mut plan: Plan, pod: &PodTemplate, context: &Context, site
         }
     }
     privileged::wrap_commands(&mut plan, pod, site);
+    run_mount::warn_of_volumes_over_it(&mut plan, pod, site);
     plan
 }
 

@@ -87,5 +87,5 @@ fn command_of(container: &Container, engine: Option<Engine>) -> Option<Command<'
 fn will_have_run(resources: &Resources, site: &Site) -> bool {
     let has_resource = |offer: &&NodeOffer| resources.amounts().any(|amount| offer.pool(amount.resource).is_some());
     let offers: Vec<_> = site.catalog.offers().iter().filter(has_resource).collect();
-    !offers.is_empty() && offers.iter().all(|offer| offer.has_run)
+    site.settings.mounts_run() && !offers.is_empty() && offers.iter().all(|offer| offer.has_run)
 }

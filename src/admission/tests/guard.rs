@@ -147,6 +147,9 @@ fn a_privileged_command_is_wrapped_only_where_that_is_wanted_and_sure_to_work() 
     };
     assert_only_warned(&cluster, &privileged("main", "command", json!({})), "annotate it gpuslot.io/run");
     assert_only_warned(&cluster, &opted_in("args"), "give it a command");
+    let mut unmounted = Cluster::new("");
+    unmounted.settings.mount_run = false;
+    assert_only_warned(&unmounted, &nextflow, "use the UUIDs");
     let mut stood_down = Cluster::new("");
     let nvidias = [("nvidia.com/gpu.product", "NVIDIA-L4"), ("nvidia.com/gpu.count", "8")];
     stood_down.nodes[0].metadata.annotations = None;
@@ -159,4 +162,18 @@ fn a_privileged_command_is_wrapped_only_where_that_is_wanted_and_sure_to_work() 
     assert_only_warned(&stood_down, &nextflow, "use the UUIDs");
     cluster.nodes[0].metadata.labels.as_mut().unwrap().remove(RUN_LABEL);
     assert_only_warned(&cluster, &nextflow, "use the UUIDs");
+}
+
+#[test]
+fn a_gpu_container_with_a_volume_at_opt_is_warned_while_the_launcher_is_mounted_there() {
+    let mut cluster = Cluster::new("");
+    let is_warned = |cluster: &Cluster, path: &str, gpus: &str| {
+        let container =
+            json!({"name": "main", "resources": {"limits": {GPU: gpus}}, "volumeMounts": [{"mountPath": path}]});
+        cluster.create(&pod(json!({}), json!([container]))).unwrap().warnings.contains("plugin.mountRun")
+    };
+    assert!(is_warned(&cluster, "/opt", "1") && is_warned(&cluster, "/opt/", "1"));
+    assert!(!is_warned(&cluster, "/opt", "0") && !is_warned(&cluster, "/opt/conda", "1"));
+    cluster.settings.mount_run = false;
+    assert!(!is_warned(&cluster, "/opt", "1"));
 }

@@ -88,6 +88,9 @@ fn apply(values: &Value, settings: &mut Settings) -> Result<()> {
     if let Some(enabled) = values.pointer("/plugin/enabled") {
         settings.plugin = parse::<Option<_>>("plugin.enabled", enabled)?.unwrap_or(false);
     }
+    if let Some(mounts) = values.pointer("/plugin/mountRun") {
+        settings.mount_run = parse::<Option<_>>("plugin.mountRun", mounts)?.unwrap_or(true);
+    }
     if let Some(listed) = values.pointer("/webhook/exemptNamespaces") {
         let listed: Option<Vec<String>> = parse("webhook.exemptNamespaces", listed)?;
         settings.exempt_namespaces.truncate(ALWAYS_EXEMPT);

@@ -50,6 +50,9 @@ pub struct Options {
     /// Write GPU Feature Discovery's nvidia.com/* labels where it is not running
     #[arg(long, env = "GPUSLOT_NVIDIA_LABELS", default_value = "true", value_name = "BOOL", action = clap::ArgAction::Set, value_parser = BoolishValueParser::new())]
     pub nvidia_labels: bool,
+    /// Mount gpuslot-run at /opt/gpuslot in each GPU container
+    #[arg(long, env = "GPUSLOT_MOUNT_RUN", default_value = "true", value_name = "BOOL", action = clap::ArgAction::Set, value_parser = BoolishValueParser::new())]
+    pub mount_run: bool,
     #[command(flatten)]
     pub source: ConfigSource,
     #[command(flatten)]

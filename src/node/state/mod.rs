@@ -131,7 +131,8 @@ impl NodeState {
                 self.start.are_gpus_known = true;
             }
             Input::RunFolder(folder) => {
-                self.run_folder = folder;
+                // It is kept on the host all the same, for the containers that have it already.
+                self.run_folder = folder.filter(|_| self.config.options.mount_run);
                 self.start.awaits_run_folder = false;
             }
             Input::Stored(outcome) => self.agent_problems.writing_faults = outcome.err(),
