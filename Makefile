@@ -72,7 +72,7 @@ test-oldest:
 	LAB_KUBERNETES=1.30.3 LAB_HELM=3.15.1 tests/cluster/run
 
 soak:
-	NODES="cpu h100 a100" SOAK_TASKS=$${SOAK_TASKS:-500} TIME_LIMIT=2h tests/cluster/run soak::
+	NODES="cpu h100 a100" SOAK_TASKS=$${SOAK_TASKS:-2000} TIME_LIMIT=3h tests/cluster/run soak:: $(if $(PEER),--include-ignored)
 
 demo:
 	@scripts/demo

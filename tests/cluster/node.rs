@@ -4,11 +4,15 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use nvml_sim::{DESCRIPTION_FILE, Machine, Xid};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use crate::lab::*;
 use crate::processes;
 use crate::wait::{until, until_eq};
+
+/// Matches the command line of the plugin's child, and not its parent's.
+pub const SERVING_PROCESS: &str = "^gpuslot plugin .*--child-of";
 
 #[derive(Clone, Copy)]
 pub struct Node(pub &'static str);
@@ -20,9 +24,14 @@ impl Node {
     pub const MIXED: Self = Self("mixed");
     pub const SPARE: Self = Self("spare");
 
+    /// Where the lab keeps its settings, its logs and its disk.
+    fn folder(self) -> PathBuf {
+        lab_folder().join("nodes").join(self.0)
+    }
+
     /// The ID that the node's first process has outside the node.
     fn init_pid(self) -> String {
-        let parent = std::fs::read_to_string(lab_folder().join("nodes").join(self.0).join("pid")).unwrap();
+        let parent = std::fs::read_to_string(self.folder().join("pid")).unwrap();
         words("pgrep", &format!("-P {parent}")).ok()
     }
 
@@ -159,12 +168,53 @@ impl Node {
         kubectl(&format!("-n gpuslot logs {}", self.plugin_name())).out
     }
 
-    /// Returns once the plugin has registered with the new kubelet, and that has told the API server.
+    /// The one process of the node whose command line matches, by the ID that it has for the test.
+    pub fn process(self, pattern: &str) -> Pid {
+        let found = run("pgrep", &["--ns", &self.init_pid(), "--nslist", "pid", "-f", pattern], "").ok();
+        Pid::from_raw(found.parse().unwrap()).unwrap()
+    }
+
+    /// Returns once the next serving process has registered.
+    pub fn crash_plugin(self) {
+        self.await_registration_after(|| kill_process(self.process(SERVING_PROCESS), Signal::KILL).unwrap());
+    }
+
+    pub fn await_registration_after(self, deed: impl FnOnce()) {
+        let before = self.registrations();
+        deed();
+        until("a new registration", || self.registrations(), |now| *now > before);
+    }
+
+    /// Of any plugin, with any of the node's kubelets.
+    fn registrations(self) -> usize {
+        let log = std::fs::read(self.folder().join("kubelet.log")).unwrap();
+        String::from_utf8_lossy(&log).matches("Got registration request from device plugin").count()
+    }
+
+    /// Returns once a plugin has registered with the new kubelet.
     pub fn restart_kubelet(self) {
-        let registrations = || self.plugin_log().matches("registered with kubelet").count();
-        let before = registrations();
-        self.lab("restart-kubelet");
-        until("a new registration", registrations, |now| *now > before);
+        self.await_registration_after(|| self.lab("restart-kubelet"));
+    }
+
+    /// Has kubelet report every 10 s, as it does by default, until the test ends.
+    pub fn report_as_usual(self, lab: &mut Lab) {
+        let path = self.folder().join("kubelet.yaml");
+        let quick = std::fs::read_to_string(&path).unwrap();
+        let usual = quick.replace("nodeStatusUpdateFrequency: 2s\n", "");
+        assert_ne!(usual, quick);
+        let restart_with = move |settings: &str| {
+            std::fs::write(&path, settings).unwrap();
+            self.restart_kubelet();
+        };
+        restart_with(&usual);
+        lab.afterwards(move || restart_with(&quick));
+    }
+
+    /// The IDs that kubelet was last told are healthy, from its checkpoint.
+    pub fn healthy_in_kubelet(self, resource: &str) -> Vec<String> {
+        let path = self.folder().join("disk/lib/kubelet/device-plugins/kubelet_internal_checkpoint");
+        let checkpoint: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+        serde_json::from_value(checkpoint["Data"]["RegisteredDevices"][resource].clone()).unwrap_or_default()
     }
 
     /// Puts the simulated machine back as it was, and clears every cordon and fault.

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 /// Generous, since it is only ever used up by a failing test, and CI shares two cores.
-const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Looks until what it sees satisfies `is_right`, and returns that.
 #[track_caller]
