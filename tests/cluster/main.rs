@@ -22,6 +22,7 @@ mod requests;
 mod security;
 mod soak;
 mod stacks;
+mod survival;
 mod values;
 mod visibility;
 #[path = "../common/wait.rs"]

@@ -9,6 +9,7 @@ config:
     cdi-cri: "flags: {plugin: {deviceListStrategy: cdi-cri}}"
     cdi-annotations: "flags: {plugin: {deviceListStrategy: cdi-annotations, deviceIDStrategy: index}}"
     mig: "flags: {migStrategy: mixed}"
+    halves: "sharing: {timeSlicing: {resources: [{name: gpu, replicas: 2}]}}"
     shared: "sharing: {timeSlicing: {renameByDefault: true, resources: [{name: gpu, replicas: 3, devices: [0]}]}}"
 # Several tests upgrade, and would wait for each node in turn.
 plugin: {maxUnavailable: 25%}
