@@ -59,7 +59,10 @@ pub fn run(command: Command, definition: fn() -> clap::Command) -> ExitCode {
 
 fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(command)
+    let outcome = runtime.block_on(command);
+    // A lookup of a name cannot be cancelled, and nobody should wait for one that hangs.
+    runtime.shutdown_background();
+    outcome
 }
 
 fn is_broken_pipe(error: &anyhow::Error) -> bool {
