@@ -10,6 +10,7 @@ use std::process::{ExitCode, Termination};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use kube::{Client, Config};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::error;
@@ -23,6 +24,8 @@ pub use watch::{Observed, Watched, watch_all, watch_cached, watch_one};
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 /// A connection that has gone silent must not stop the loop that writes.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(15);
+/// kube sets no limit on a list. The API server ends each watch after 290 s, so a longer silence is a dead connection.
+const READ_TIMEOUT: Duration = Duration::from_secs(330);
 
 /// Runs a program to its end, and logs why it failed.
 pub fn run<T: Termination>(
@@ -82,6 +85,13 @@ pub fn stop_signal() -> Result<impl Future<Output = ()>> {
             _ = quit.recv() => {}
         }
     })
+}
+
+/// For the pod's own account, or else by the kubeconfig.
+pub async fn client() -> Result<Client> {
+    let mut config = Config::infer().await?;
+    config.read_timeout = Some(READ_TIMEOUT);
+    Ok(Client::try_from(config)?)
 }
 
 /// Makes a call to the API server, and fails if no answer comes in time.

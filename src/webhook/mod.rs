@@ -86,7 +86,7 @@ pub fn run(arguments: Arguments) -> ExitCode {
 /// Returns once it has drained, or with the error of a task that has ended.
 async fn serve(arguments: &Arguments) -> Result<()> {
     let stop_signal = daemon::stop_signal()?;
-    let client = Client::try_default().await.context("cannot find the API server; run in a pod, or set KUBECONFIG")?;
+    let client = daemon::client().await.context("cannot find the API server; run in a pod, or set KUBECONFIG")?;
     let webhook = Arc::new(Webhook {
         facts: Facts::default(),
         serving: Arc::default(),

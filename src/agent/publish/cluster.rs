@@ -6,7 +6,7 @@ use tokio::sync::mpsc;
 use tracing::warn;
 
 use crate::api::gpu_node::GpuNode;
-use crate::daemon::{Tasks, Watched, watch_one};
+use crate::daemon::{self, Tasks, Watched, watch_one};
 use crate::k8s::node::Node;
 use crate::node::{Input, NodeRequests};
 
@@ -71,7 +71,7 @@ impl Cluster {
 /// A client and the Node's name, if there are both.
 pub async fn connect(node_name: Option<String>) -> Option<(Client, String)> {
     let name = node_name?;
-    match Client::try_default().await {
+    match daemon::client().await {
         Ok(client) => Some((client, name)),
         Err(cause) => {
             warn!("serving kubelet without the API server: {cause}");
