@@ -118,6 +118,7 @@ impl Found {
         let node = &self.node;
         let mut page = String::new();
         terminal::line(&mut page, &format!("{} on {node} {done}", self.uuid.as_deref().unwrap_or("every GPU")));
+        let mut has_holders = false;
         for gpu in &self.gpus {
             if spec.cordon_all.is_none() && !spec.cordons.contains_key(gpu.gpu_uuid()) {
                 continue;
@@ -125,7 +126,11 @@ impl Found {
             for holder in &gpu.holders {
                 let text = format!("{}/{} keeps GPU {} until it ends", holder.namespace, holder.pod, gpu.index);
                 terminal::line(&mut page, &text);
+                has_holders = true;
             }
+        }
+        if has_holders && spec.cordon_all.is_none() {
+            terminal::line(&mut page, "until then the scheduler counts a held GPU twice, so another may stay idle");
         }
         if self.uuid.is_some() && spec.cordon_all.is_some() {
             let text = format!("the whole node is still cordoned; `gpuslot uncordon {node} --all` ends that");

@@ -61,7 +61,8 @@ fn typed_pods_with_init_containers_outlive_new_names_time_slicing_an_absent_plug
     upgrade(&json!({}));
     await_finding(&format!("{GPU} is not offered under the new settings while {}/first runs", lab.namespace));
     for gpu in node.gpus().iter().filter(|gpu| gpu["state"] == "allocated") {
-        gpuslot(&format!("cordon h100 {}", gpu["uuid"].as_str().unwrap())).ok();
+        let answer = gpuslot(&format!("cordon h100 {}", gpu["uuid"].as_str().unwrap())).ok();
+        assert!(answer.contains("until it ends") && answer.contains("counts a held GPU twice"), "{answer}");
     }
     until_eq(|| node.states().iter().filter(|state| *state == "cordoned").count(), 2);
     until_eq(|| [GPU, NAMED].map(|resource| node.healthy_in_kubelet(resource).len()), [0, 0]);
