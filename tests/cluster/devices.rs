@@ -75,6 +75,8 @@ fn a_node_shares_one_gpu_and_keeps_the_other_whole() {
     node.use_config(&mut lab, "misspelt");
     await_finding("l40s: there is no config named \"misspelt\"");
     assert_eq!(node.allocatable(SHARED), "3");
+    node.crash_plugin();
+    until_eq(|| [SHARED, GPU].map(|resource| node.healthy_in_kubelet(resource).len()), [3, 1]);
     assert_eq!(node.plugin()["metadata"]["uid"], plugin_uid, "the plugin was restarted");
 }
 

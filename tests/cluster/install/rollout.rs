@@ -1,33 +1,39 @@
-//! An upgrade to a plugin that does not become ready.
+//! An upgrade to a config that no plugin can use.
 
-use std::collections::BTreeSet;
-
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::lab::*;
-use crate::wait::until_eq;
+use crate::wait::until;
 
-fn plugin_pods() -> BTreeSet<String> {
-    pods_of("plugin").iter().map(|pod| pod["metadata"]["uid"].to_string()).collect()
+/// Each node whose plugin has no usable config.
+fn nodes_without_config() -> Vec<String> {
+    let gpu_nodes = kubectl("get gpunodes -o json").json()["items"].take();
+    let lacks_config = |gpu_node: &&Value| gpu_node["status"]["problems"].to_string().contains("no GPU is offered");
+    let lacking = gpu_nodes.as_array().unwrap().iter().filter(lacks_config);
+    lacking.map(|gpu_node| gpu_node["metadata"]["name"].as_str().unwrap().into()).collect()
 }
 
 #[test]
-fn a_rollout_stops_at_the_first_plugin_that_is_not_ready_and_helm_fails() {
+fn a_rollout_stops_at_the_first_node_that_has_gpus_and_no_usable_config_and_helm_fails() {
     let mut lab = Lab::alone(&[]);
-    let before = plugin_pods();
     // Helm 3 compares an upgrade with the last one that succeeded, and so would leave what a failed one added.
     let revision = words("helm", "status gpuslot -n gpuslot -o json").json()["version"].take();
     lab.afterwards(move || {
         words("helm", &format!("rollback gpuslot {revision} -n gpuslot")).ok();
         await_rollout();
     });
-    let unreadable = json!({"name": "SECRET", "valueFrom": {"secretKeyRef": {"name": "absent", "key": "absent"}}});
-    let values = json!({"plugin": {"env": [unreadable], "maxUnavailable": null}});
-    let labs_values = std::env::var("LAB_VALUES").unwrap();
-    let line = format!("upgrade gpuslot charts/gpuslot -n gpuslot -f {labs_values} -f - --wait --timeout 5s");
-    words_with_input("helm", &line, &values).fails_with("deadline");
+    // As on a new node, there is no last good config to fall back on. The others' config stays as it is.
+    let new_state = json!({"name": "GPUSLOT_STATE_DIR", "value": "/dev/shm/gpuslot"});
+    let values = json!({"config": {"default": "misspelt"}, "plugin": {"env": [new_state], "maxUnavailable": null}});
+    helm("upgrade", &values).ok();
+    let first = until("a node without a config", nodes_without_config, |nodes| !nodes.is_empty());
 
-    let updated = "-n gpuslot get daemonset gpuslot-plugin -o jsonpath={.status.updatedNumberScheduled}";
-    until_eq(|| kubectl(updated).ok(), "1");
-    assert_eq!(before.difference(&plugin_pods()).count(), 1);
+    // A ready plugin would be seen by then, since the probe comes every 5 s.
+    let labs_values = std::env::var("LAB_VALUES").unwrap();
+    let line = format!("upgrade gpuslot charts/gpuslot -n gpuslot -f {labs_values} -f - --wait --timeout 12s");
+    words_with_input("helm", &line, &values).fails_with("deadline");
+    let mut unready = pods_of("plugin");
+    unready.retain(|pod| pod["status"]["containerStatuses"][0]["ready"] != true);
+    assert_eq!(Vec::from_iter(unready.iter().map(|pod| &pod["spec"]["nodeName"])), [&first[0]]);
+    assert_eq!(nodes_without_config(), first);
 }
