@@ -38,7 +38,8 @@ occupancy:
   ignoreProcesses: null
 
 plugin:
-  # If false, the webhook works beside NVIDIA's plugin, from its node labels.
+  # If false, the webhook works beside NVIDIA's plugin, from its node labels. With no plugin at all, running GPU pods can
+  # fail at a later kubelet restart, so drain the nodes first.
   enabled: true
   # Kubelet's --root-dir.
   kubeletDir: /var/lib/kubelet

@@ -67,3 +67,8 @@ their taints, so its pod there would be Pending for ever and stall each rollout.
 {{- $_ := set $onNodes "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) }}
 {{- set $affinity "nodeAffinity" $onNodes | toJson }}
 {{- end }}
+
+{{/* true or false. Values that are reused from an earlier release lack it. */}}
+{{- define "gpuslot.mountsRun" -}}
+{{ ne (toString .Values.plugin.mountRun) "false" }}
+{{- end }}

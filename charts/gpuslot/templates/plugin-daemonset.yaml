@@ -10,7 +10,7 @@
   "GPUSLOT_OCCUPANCY" (.Values.occupancy.mode | default "off")
   "GPUSLOT_FAULT_BACKOFF" .Values.health.backoff
   "GPUSLOT_KUBELET_DIR" .Values.plugin.kubeletDir
-  "GPUSLOT_MOUNT_RUN" .Values.plugin.mountRun
+  "GPUSLOT_MOUNT_RUN" (include "gpuslot.mountsRun" .)
   "GPUSLOT_NVIDIA_LABELS" .Values.gfd.enabled
   "DP_DISABLE_HEALTHCHECKS" .Values.health.ignoreXids
   "DP_ENABLE_HEALTHCHECKS" .Values.health.fatalXids

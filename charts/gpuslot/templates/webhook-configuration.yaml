@@ -22,7 +22,7 @@
 {{- range toStrings .types }}{{ if not (contains ":" .) }}{{ $types = append $types . }}{{ end }}{{ end }}
 {{- $named = append $named (dict "name" .name "types" $types) }}
 {{- end }}
-{{- $settings := dict "resource" .Values.resourceName "gpuResources" $named "guard" $guard "plugin" .Values.plugin.enabled "mountRun" (ne (toString .Values.plugin.mountRun) "false") "exemptNamespaces" $exempt }}
+{{- $settings := dict "resource" .Values.resourceName "gpuResources" $named "guard" $guard "plugin" .Values.plugin.enabled "mountRun" (eq (include "gpuslot.mountsRun" .) "true") "exemptNamespaces" $exempt }}
 {{- $_ := set $annotations "gpuslot.io/settings" (toJson $settings) }}
 {{- if .Values.webhook.certManager.enabled }}
 {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/gpuslot-webhook" .Release.Namespace) }}
