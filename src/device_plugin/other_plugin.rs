@@ -3,6 +3,7 @@
 //! A plugin's socket does not tell its resource, and opening its stream could take health
 //! updates away from kubelet. So we go by well-known socket names, and by what kubelet says.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
@@ -29,8 +30,9 @@ pub async fn find(
     unserved: &[ResourceName],
 ) -> Option<OtherPlugin> {
     let others = live_sockets(kubelet_socket, own_sockets).await;
-    if let Some(name) = others.iter().find(|name| serves_gpus(name)) {
-        return Some(OtherPlugin::Socket(name.clone()));
+    let for_gpus = BTreeSet::from_iter(others.iter().filter(|name| serves_gpus(name)));
+    if !for_gpus.is_empty() {
+        return Some(OtherPlugin::Sockets(for_gpus.into_iter().cloned().collect()));
     }
     if others.is_empty() || unserved.is_empty() {
         return None;

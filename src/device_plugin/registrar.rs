@@ -46,7 +46,7 @@ struct Registrar {
     reported: Option<Registration>,
     /// Since when a registration that we had cannot be renewed.
     failing_since: Option<Instant>,
-    is_muted: watch::Sender<bool>,
+    other_plugin: watch::Sender<Option<OtherPlugin>>,
     hung_up: Arc<Notify>,
     backoff: Backoff,
 }
@@ -65,7 +65,7 @@ pub async fn run(front_end: FrontEnd) -> Result<()> {
         kubelet_restarted: None,
         reported: None,
         failing_since: None,
-        is_muted: watch::Sender::new(false),
+        other_plugin: watch::Sender::new(None),
         hung_up: Arc::default(),
         backoff: Backoff::new(MIN_RETRY_PAUSE, MAX_RETRY_PAUSE),
         front_end,
@@ -89,7 +89,9 @@ impl Registrar {
         self.notice_restart();
         let wanted = self.front_end.snapshots.borrow().listing.resources();
         let count_before = self.endpoints.len();
-        self.endpoints.retain(|resource, endpoint| wanted.contains(resource) && endpoint.is_alive());
+        // Streams stay open while we stand down: closing one would make kubelet disconnect the other plugin.
+        let stands_down = self.stood_down_for().is_some();
+        self.endpoints.retain(|resource, endpoint| (stands_down || wanted.contains(resource)) && endpoint.is_alive());
         if self.endpoints.len() < count_before {
             sleep(DISCONNECT_TIME).await;
             return Ok(());
@@ -101,10 +103,13 @@ impl Registrar {
         if !self.has_just_restarted() && self.stood_down_for().is_none() {
             self.await_disconnection(&unserved).await;
         }
-        let other = if wanted.is_empty() { None } else { self.find_other_plugin(&unserved).await };
-        // Streams stay open while we stand down: closing one would make kubelet disconnect the other plugin.
+        let is_idle = wanted.is_empty() && self.endpoints.is_empty();
+        let other = if is_idle { None } else { self.find_other_plugin(&unserved).await };
         let registration = match other.or_else(|| self.plugin_that_may_return()) {
-            Some(other) => Registration::StoodDown(other),
+            Some(other) => {
+                self.other_plugin.send_replace(Some(other.clone()));
+                Registration::StoodDown(other)
+            }
             None if self.stood_down_for().is_some() && !self.endpoints.is_empty() => {
                 // Kubelet took the other plugin in their place, so we register anew.
                 for endpoint in self.endpoints.values() {
@@ -114,7 +119,6 @@ impl Registrar {
             }
             None => self.register(unserved).await,
         };
-        self.is_muted.send_replace(matches!(registration, Registration::StoodDown(_)));
         let is_registered = registration == Registration::Registered;
         if !wanted.is_empty() {
             self.report(registration).await?;
@@ -182,14 +186,14 @@ impl Registrar {
     }
 
     async fn register(&mut self, unserved: Vec<ResourceName>) -> Registration {
-        self.is_muted.send_replace(false);
+        self.other_plugin.send_replace(None);
         let mut outcome = Registration::Registered;
         for resource in unserved {
             let service = Service {
                 resource: resource.clone(),
                 snapshots: self.front_end.snapshots.clone(),
                 activity: self.front_end.activity.clone(),
-                is_muted: self.is_muted.subscribe(),
+                other_plugin: self.other_plugin.subscribe(),
                 kubelet: *self.kubelet.borrow(),
                 readmitted: self.readmitted.clone(),
                 open_streams: watch::Sender::new(0),

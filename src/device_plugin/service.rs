@@ -18,7 +18,7 @@ use crate::kubelet::api::device_plugin::{
     AllocateRequest, AllocateResponse, DevicePluginOptions, Empty, ListAndWatchResponse, PreStartContainerRequest,
     PreStartContainerResponse, PreferredAllocationRequest, PreferredAllocationResponse,
 };
-use crate::node::{Refusal, Snapshot};
+use crate::node::{OtherPlugin, Refusal, Snapshot};
 
 pub const OPTIONS: DevicePluginOptions =
     DevicePluginOptions { pre_start_required: false, get_preferred_allocation_available: true };
@@ -27,8 +27,8 @@ pub struct Service {
     pub resource: ResourceName,
     pub snapshots: watch::Receiver<Snapshot>,
     pub activity: Arc<Activity>,
-    /// While true the streams say nothing, since kubelet would take it for the other plugin's word.
-    pub is_muted: watch::Receiver<bool>,
+    /// The streams say nothing while it may serve this resource.
+    pub other_plugin: watch::Receiver<Option<OtherPlugin>>,
     /// The kubelet that it serves, and the last one that has admitted its pods again.
     pub kubelet: KubeletId,
     pub readmitted: watch::Receiver<KubeletId>,
@@ -41,7 +41,7 @@ pub struct Service {
 struct ListStream {
     resource: ResourceName,
     snapshots: watch::Receiver<Snapshot>,
-    is_muted: watch::Receiver<bool>,
+    other_plugin: watch::Receiver<Option<OtherPlugin>>,
     kubelet: KubeletId,
     readmitted: watch::Receiver<KubeletId>,
     open_streams: watch::Sender<u32>,
@@ -54,7 +54,7 @@ impl ListStream {
         Self {
             resource: service.resource.clone(),
             snapshots: service.snapshots.clone(),
-            is_muted: service.is_muted.clone(),
+            other_plugin: service.other_plugin.clone(),
             kubelet: service.kubelet,
             readmitted: service.readmitted.clone(),
             open_streams: service.open_streams.clone(),
@@ -68,7 +68,8 @@ impl ListStream {
             let is_readmitting = *self.readmitted.borrow_and_update() != self.kubelet;
             let entries = self.snapshots.borrow_and_update().listing.entries(&self.resource, is_readmitting);
             let list = Some(messages::device_list(entries));
-            if !*self.is_muted.borrow() && self.sent != list {
+            let is_muted = self.other_plugin.borrow().as_ref().is_some_and(|other| other.may_serve(&self.resource));
+            if !is_muted && self.sent != list {
                 self.sent = list.clone();
                 return list;
             }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::gpu::ResourceName;
+use crate::api::nvidia_labels;
+use crate::gpu::{DEFAULT_RESOURCE, ResourceName};
 
 /// How the names of our sockets begin.
 pub const SOCKET_PREFIX: &str = "gpuslot-";
@@ -19,22 +20,35 @@ pub enum Registration {
 /// How another plugin for this node's GPUs was found.
 #[derive(Clone, Debug, PartialEq)]
 pub enum OtherPlugin {
-    /// By the name of its socket.
-    Socket(String),
+    /// By the names of its sockets, in order. There is at least one.
+    Sockets(Vec<String>),
     /// Kubelet says that one of our resources is served, and not by us.
     Resource(ResourceName),
 }
 
 impl OtherPlugin {
     pub fn is_gpuslot(&self) -> bool {
-        matches!(self, Self::Socket(name) if name.starts_with(SOCKET_PREFIX))
+        matches!(self, Self::Sockets(names) if names.iter().any(|name| name.starts_with(SOCKET_PREFIX)))
+    }
+
+    /// Whether it may have taken this name from us. Kubelet would take what we say of the name for its word.
+    pub fn may_serve(&self, resource: &ResourceName) -> bool {
+        let in_nvidias_domain = resource.strip_prefix(nvidia_labels::PREFIX);
+        match self {
+            _ if self.is_gpuslot() || **resource == DEFAULT_RESOURCE => true,
+            // NVIDIA's plugin names each socket for its resource.
+            Self::Sockets(names) => {
+                in_nvidias_domain.is_some_and(|name| names.contains(&format!("nvidia-{name}.sock")))
+            }
+            Self::Resource(served) => served == resource || in_nvidias_domain.is_some(),
+        }
     }
 }
 
 impl fmt::Display for OtherPlugin {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Socket(name) => write!(f, "another device plugin serves this node's GPUs on {name:?}"),
+            Self::Sockets(names) => write!(f, "another device plugin serves this node's GPUs on {:?}", names[0]),
             Self::Resource(name) => write!(f, "another device plugin serves {name} on this node"),
         }
     }

@@ -124,6 +124,15 @@ fn a_plugin_that_comes_later_is_not_disconnected() {
 }
 
 #[test]
+fn gpus_under_a_name_of_our_own_are_not_offered_beside_a_plugin_that_comes_later() {
+    let node = Node::serving(four_gpus(), &["--gpu-resource=gpuslot.io/own=h100"]);
+    let other_plugin = UnixListener::bind(node.path("plugins/nvidia-gpu.sock")).unwrap();
+    until_eq(|| node.unhealthy("gpuslot.io/own").len(), 4);
+    drop(other_plugin);
+    until_eq(|| node.unhealthy("gpuslot.io/own").len(), 0);
+}
+
+#[test]
 fn no_gpu_is_offered_while_nvidias_dra_driver_serves_them() {
     let mut node = Node::new(four_gpus());
     let registry = node.path("var/lib/kubelet/plugins_registry");

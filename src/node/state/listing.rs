@@ -21,15 +21,21 @@ impl NodeState {
         self.withdrawal.is_waiting()
     }
 
-    /// The most that the Node may show. Unless we are registered, its counts may be another plugin's.
+    /// The most that the Node may show, of the names that are surely ours.
     pub fn counts(&self) -> Counts {
-        if self.registration == Some(Registration::Registered) { self.withdrawal.counts() } else { Counts::new() }
+        let mut counts = self.withdrawal.counts();
+        counts.retain(|resource, _| match &self.registration {
+            Some(Registration::Registered) => true,
+            Some(Registration::StoodDown(other)) => !other.may_serve(resource),
+            Some(Registration::Failed(_)) | None => false,
+        });
+        counts
     }
 
     fn wanted_listing(&self) -> Listing {
         let phase = self.phase();
         let mut devices = self.layout(phase).devices;
-        if self.is_leaving {
+        if self.is_leaving || phase == Phase::StandingDown {
             for device in &mut devices {
                 device.standing = Standing::Withheld;
             }

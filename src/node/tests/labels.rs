@@ -26,7 +26,7 @@ fn labelled(node: &TestNode, mut metadata: Value) -> Value {
 }
 
 fn stand_down_for(node: &mut TestNode, socket: &str) {
-    node.apply(Input::Registration(Registration::StoodDown(OtherPlugin::Socket(socket.into()))));
+    node.apply(Input::Registration(Registration::StoodDown(OtherPlugin::Sockets(vec![socket.into()]))));
 }
 
 #[test]

@@ -160,3 +160,20 @@ fn another_plugins_count_is_never_lowered() {
         assert_eq!(counts(&node), json!({}));
     }
 }
+
+#[test]
+fn a_name_that_the_other_plugin_does_not_serve_is_withdrawn() {
+    let mut node = TestNode::serving(h100s(3), &["--gpu-resource=gpuslot.io/own=2"]);
+    node.apply(config(
+        "",
+        "sharing: {timeSlicing: {renameByDefault: true, resources: [{name: gpu, replicas: 2, devices: 1}]}}",
+    ));
+    let mut counts_beside = |sockets: &[&str]| {
+        let other = OtherPlugin::Sockets(sockets.iter().map(ToString::to_string).collect());
+        node.apply(Input::Registration(Registration::StoodDown(other)));
+        counts(&node)
+    };
+    assert_eq!(counts_beside(&["nvidia-gpu.sock"]), json!({"gpuslot.io/own": 0, "nvidia.com/gpu.shared": 0}));
+    assert_eq!(counts_beside(&["nvidia-gpu.shared.sock", "nvidia-gpu.sock"]), json!({"gpuslot.io/own": 0}));
+    assert_eq!(counts_beside(&["gpuslot-another.sock"]), json!({}));
+}
