@@ -62,7 +62,7 @@ impl Tracker {
     /// `at_start` is what kubelet listed before we registered.
     pub async fn run(mut self, client: Client, node: String, at_start: Vec<ListedPod>) -> Result<()> {
         // A node without GPUs costs the API server no watch on its pods.
-        self.snapshots.wait_for(|snapshot| !snapshot.devices.is_empty()).await?;
+        self.snapshots.wait_for(|snapshot| !snapshot.devices.is_empty() || !snapshot.listing.held.is_empty()).await?;
         let mut events = watch_cached(Api::<Pod>::all(client), &format!("spec.nodeName={node}"));
         let mut pods = Pods {
             index: PodIndex::new(at_start),

@@ -3,7 +3,9 @@ use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 
 use rustix::process::Signal;
+use serde_json::json;
 
+use crate::api_server::ApiServer;
 use crate::kubelet::pod_resources;
 use crate::node::*;
 use crate::wait::{until_contains, until_eq};
@@ -209,4 +211,22 @@ fn the_metrics_name_every_holder_of_a_shared_gpu() {
     node.variables.push(("CONFIG_FILE", node.path("config").display().to_string()));
     node.start();
     assert_eq!(node.get("/metrics").matches("\ngpuslot_gpu_holder{").count(), 40);
+}
+
+#[test]
+fn without_a_usable_config_a_held_name_still_goes_when_its_pod_has() {
+    let api = ApiServer::start();
+    api.merge("/api/v1/nodes/a", &json!({}));
+    let pod = json!({"metadata": {"namespace": "ns", "uid": "1"}, "status": {"phase": "Running", "startTime": "2026"}});
+    api.merge("/api/v1/pods/task", &pod);
+    let mut node = Node::new(four_gpus());
+    hold(&node, "task", GPU, node.uuid(0));
+    node.write("configs/default", "version: v2");
+    node.flags.push(format!("--config-dir={}", node.path("configs").display()));
+    node.variables.extend([("NODE_NAME", "a".into()), ("KUBECONFIG", api.kubeconfig().display().to_string())]);
+    node.launch();
+    assert_eq!(node.ids(GPU), [node.uuid(0)]);
+    assert!(until_contains(|| node.get("/readyz"), "only v1 is known").contains("503"));
+    api.merge("/api/v1/pods/task", &json!({"status": {"phase": "Succeeded"}}));
+    until_eq(|| sockets(&node).len(), 0);
 }
