@@ -137,7 +137,7 @@ impl Problem {
     pub fn remedy(&self) -> String {
         match self {
             Self::AnotherPlugin(_) => "Remove that plugin, and gpuslot takes over".into(),
-            Self::DraDriver => "Turn GPUs off in that driver, and gpuslot takes over; its compute domains may stay".into(),
+            Self::DraDriver => "Turn GPUs off in that driver, and gpuslot takes over five minutes later; its compute domains may stay".into(),
             Self::NotRegistered { .. } => "Check that kubelet runs, and the chart's kubeletDir".into(),
             Self::UnsupportedPlatform => "Keep NVIDIA's plugin on this node".into(),
             Self::NoDriver { .. } => "Install or load the driver, or set the chart's nvidiaDriverRoot".into(),

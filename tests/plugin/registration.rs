@@ -140,12 +140,12 @@ fn no_gpu_is_offered_while_nvidias_dra_driver_serves_them() {
     let registry = node.path("var/lib/kubelet/plugins_registry");
     std::fs::create_dir_all(&registry).unwrap();
     let _domains = UnixListener::bind(registry.join("compute-domain.nvidia.com-reg.sock")).unwrap();
-    let driver = UnixListener::bind(registry.join("gpu.nvidia.com-reg.sock")).unwrap();
     node.start();
+    node.await_poll(0);
+    node.await_out(&[]);
+    let _driver = UnixListener::bind(registry.join("gpu.nvidia.com-reg.sock")).unwrap();
     node.await_out(&[0, 1, 2, 3]);
     until_contains(|| node.log(), "NVIDIA's DRA driver serves this node's GPUs");
-    drop(driver);
-    node.await_out(&[]);
 }
 
 fn hold(node: &Node, pod: &str, resource: &str, id: String) {

@@ -14,7 +14,7 @@ impl NodeState {
         self.cordoned(device)
             .or_else(|| not_advertised(device))
             .or_else(|| self.faulty(device))
-            .or_else(|| self.has_dra_driver.then_some(Unavailable::ServedByDra))
+            .or_else(|| self.has_dra_driver().then_some(Unavailable::ServedByDra))
             .or_else(|| self.unwatched(device))
             .or_else(|| self.not_ready_for_cuda(device))
             .or_else(|| self.undeliverable(device))

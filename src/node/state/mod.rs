@@ -33,6 +33,8 @@ use driver::{Driver, Observations};
 
 /// For the API server to show us our Node, before we start from what we remember of it.
 const NODE_TIMEOUT: Duration = Duration::from_secs(3);
+/// Claims keep their GPUs while their driver is upgraded.
+const DRA_RETURN_TIME: Duration = Duration::from_secs(300);
 
 pub struct NodeState {
     config: Config,
@@ -48,7 +50,7 @@ pub struct NodeState {
     delivery: Option<Delivery>,
     run_folder: Option<PathBuf>,
     registration: Option<Registration>,
-    has_dra_driver: bool,
+    dra_driver: DraDriver,
     shown: Option<ShownNode>,
     withdrawal: Withdrawal,
     is_leaving: bool,
@@ -65,6 +67,13 @@ struct Start {
     awaits_run_folder: bool,
     /// It is known what can be offered.
     are_gpus_known: bool,
+}
+
+#[derive(PartialEq)]
+enum DraDriver {
+    Absent,
+    Running,
+    MayReturnUntil(Instant),
 }
 
 #[derive(Default)]
@@ -110,7 +119,7 @@ impl NodeState {
             delivery: None,
             run_folder: None,
             registration: None,
-            has_dra_driver: false,
+            dra_driver: DraDriver::Absent,
             shown: None,
             withdrawal: Withdrawal::default(),
             is_leaving: false,
@@ -141,7 +150,11 @@ impl NodeState {
             }
             Input::Unblocked(read) => self.agent_problems.blocked.retain(|blocked| *blocked != read),
             Input::Registration(registration) => self.registration = Some(registration),
-            Input::DraDriver(is_there) => self.has_dra_driver = is_there,
+            Input::DraDriver(true) => self.dra_driver = DraDriver::Running,
+            Input::DraDriver(false) if self.dra_driver == DraDriver::Running => {
+                self.dra_driver = DraDriver::MayReturnUntil(now.instant + DRA_RETURN_TIME);
+            }
+            Input::DraDriver(false) => {}
             Input::Allocations(allocations) => {
                 self.occupancy.remember_holders(&self.allocations, now.instant);
                 self.allocations = allocations;
@@ -203,10 +216,17 @@ impl NodeState {
         if self.start.awaits_node_until.is_some_and(|deadline| deadline <= now.instant) {
             self.start.awaits_node_until = None;
         }
+        if matches!(self.dra_driver, DraDriver::MayReturnUntil(deadline) if deadline <= now.instant) {
+            self.dra_driver = DraDriver::Absent;
+        }
         let has_wanted_config = self.config.label.is_some() && self.config.label == self.config_label();
         if self.start.awaits_node_until.is_none() && has_wanted_config {
             self.start.is_config_chosen = true;
         }
+    }
+
+    fn has_dra_driver(&self) -> bool {
+        self.dra_driver != DraDriver::Absent
     }
 
     /// What Allocate hands out for the driver that runs now, once that is known.

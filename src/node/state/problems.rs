@@ -15,7 +15,7 @@ impl NodeState {
             Some(Registration::Failed(cause)) => problems.push(Problem::NotRegistered { cause: cause.clone() }),
             Some(Registration::Registered) | None => {}
         }
-        if self.has_dra_driver {
+        if self.has_dra_driver() {
             problems.push(Problem::DraDriver);
         }
         self.add_driver_problems(phase, &mut problems);

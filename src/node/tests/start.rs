@@ -145,3 +145,16 @@ fn a_blocked_read_is_reported_and_takes_no_gpu_out() {
     node.apply(Input::Unblocked(HostRead::Config));
     assert!(node.problems().is_empty());
 }
+
+#[test]
+fn a_dra_driver_that_has_gone_is_given_five_minutes_to_return() {
+    let mut node = TestNode::serving(h100s(1), &[]);
+    node.apply(Input::DraDriver(false));
+    assert_eq!(node.offered(GPU), ["GPU-0"]);
+    node.apply(Input::DraDriver(true));
+    node.apply(Input::DraDriver(false));
+    node.wait(299);
+    assert_eq!((node.problems(), node.offered(GPU)), (vec!["AnotherPlugin"], vec![]));
+    node.wait(1);
+    assert_eq!(node.offered(GPU), ["GPU-0"]);
+}
