@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures::FutureExt;
-use futures::future::FusedFuture;
+use futures::future::{Fuse, FusedFuture};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::UnixDatagram;
 use tokio::process::{Child, Command};
@@ -31,6 +31,8 @@ const RECOVERY_TIME: Duration = Duration::from_secs(60);
 const MIN_PAUSE: Duration = Duration::from_secs(5);
 /// The liveness probe gives up after 60 s or more.
 const MAX_PAUSE: Duration = Duration::from_secs(30);
+/// A child that has not stopped by then hangs. Its GPUs must be withdrawn within the pod's 10 s of grace.
+const STOP_TIMEOUT: Duration = Duration::from_secs(7);
 /// For the scheduler to see the new counts.
 const SETTLING_TIME: Duration = Duration::from_millis(250);
 
@@ -60,7 +62,7 @@ pub async fn keep_serving(node_name: Option<String>) -> Result<ExitCode> {
             return Ok(code);
         }
         let pause = crashes.pause_after(started.elapsed());
-        error!(%status, pause_seconds = pause.as_secs(), "the serving process has crashed, and is started again");
+        error!(%status, pause_seconds = pause.as_secs(), "the serving process has crashed");
         parent.withdraw(!pause.is_zero()).await;
         if stop.is_terminated() || timeout(pause, &mut stop).await.is_ok() {
             return Ok(ExitCode::SUCCESS);
@@ -97,13 +99,18 @@ impl Parent {
     async fn run_child(&mut self, stop: &mut (impl FusedFuture<Output = ()> + Unpin)) -> Result<ExitStatus> {
         let (reports, childs_end) = UnixDatagram::pair()?;
         let mut child = spawn_child(childs_end.into_std()?.into()).context("cannot start the serving process")?;
+        let mut overdue = pin!(Fuse::terminated());
         loop {
             tokio::select! {
                 // What the child said last counts, even if it has died since.
                 biased;
                 report = link::receive(&reports) => self.report = report?,
                 status = child.wait() => return Ok(status?),
-                () = &mut *stop => send(&child, Signal::TERM),
+                () = &mut *stop => {
+                    send(&child, Signal::TERM);
+                    overdue.set(sleep(STOP_TIMEOUT).fuse());
+                }
+                () = &mut overdue => send(&child, Signal::KILL),
                 _ = self.hangups.recv() => send(&child, Signal::HUP),
             }
         }

@@ -53,18 +53,32 @@ fn a_new_process_waits_until_kubelet_has_let_go_of_the_one_that_crashed() {
     assert!(node.kubelet.allocatable_calls() > asked_before + 1, "it did not ask again");
 }
 
-#[test]
-fn the_scheduler_hears_of_a_crash_before_kubelet_does() {
-    const STATUS: &str = "/api/v1/nodes/a/status";
-    let api = ApiServer::start();
+const NODE_STATUS: &str = "/api/v1/nodes/a/status";
+
+fn counted_on(api: &ApiServer) -> Node {
     api.merge("/api/v1/nodes/a", &json!({}));
-    api.merge(STATUS, &json!({"status": {"allocatable": {GPU: "4"}}}));
+    api.merge(NODE_STATUS, &json!({"status": {"allocatable": {GPU: "4"}}}));
     let mut node = Node::new(four_gpus());
     node.variables.extend([("NODE_NAME", "a".into()), ("KUBECONFIG", api.kubeconfig().display().to_string())]);
     node.start();
     node.await_poll(0);
+    node
+}
 
+#[test]
+fn the_scheduler_hears_of_a_crash_before_kubelet_does() {
+    let api = ApiServer::start();
+    let node = counted_on(&api);
     node.signal(node.serving_process(), Signal::KILL);
     until_eq(|| node.kubelet.registrations.lock().unwrap()[0].stream.is_finished(), true);
-    assert_eq!(api.get(STATUS)["status"]["allocatable"][GPU], "0");
+    assert_eq!(api.get(NODE_STATUS)["status"]["allocatable"][GPU], "0");
+}
+
+#[test]
+fn the_gpus_of_a_serving_process_that_hangs_are_withdrawn_when_it_is_stopped() {
+    let api = ApiServer::start();
+    let mut node = counted_on(&api);
+    node.signal(node.serving_process(), Signal::STOP);
+    assert!(node.end(Signal::TERM).success());
+    assert_eq!(api.get(NODE_STATUS)["status"]["allocatable"][GPU], "0");
 }
