@@ -17,6 +17,8 @@ pub struct Device {
     pub resource: Result<ResourceName, NotAdvertised>,
     pub sharing: Sharing,
     pub unavailable: Option<Unavailable>,
+    /// Also where `unavailable` gives another reason, such as a cordon.
+    pub fault: Option<Unavailable>,
     /// Also those of a device that overlaps it.
     pub allocations: Vec<Allocation>,
     /// While it is held, only those that were there before its holder.
@@ -63,6 +65,7 @@ impl Device {
             resource,
             sharing: Sharing::Whole,
             unavailable: None,
+            fault: None,
             allocations: Vec::new(),
             strays: Vec::new(),
             fault_since: None,
@@ -135,6 +138,11 @@ impl Device {
             Some(slice) => slice.uuid == *uuid,
             None => self.gpu.has(uuid),
         }
+    }
+
+    /// Why a pod must not get it, even if kubelet has chosen it.
+    pub fn harm(&self) -> Option<&Unavailable> {
+        self.fault.as_ref().or(self.unavailable.as_ref().filter(|cause| cause.refuses_allocation()))
     }
 
     pub fn holders(&self) -> BTreeSet<&Holder> {

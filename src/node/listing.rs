@@ -111,10 +111,12 @@ impl Listing {
     /// Why a task must not get the device of an earlier listing, even if its pod is on the way.
     fn harm_of(&self, earlier: &Device) -> Option<&Unavailable> {
         let device = self.devices.iter().find(|device| device.uuid() == earlier.uuid())?;
-        match device.unavailable.as_ref()? {
+        match device.harm()? {
             // Kubelet books it rightly under the IDs that it was given by.
             Unavailable::HeldUnderEarlierSettings { .. } if self.same_as(earlier).is_none() => None,
-            cause => cause.is_urgent().then_some(cause),
+            // New settings may be the cause, and until kubelet is told, tasks are served by the old ones.
+            Unavailable::Undeliverable(_) => None,
+            cause => Some(cause),
         }
     }
 }

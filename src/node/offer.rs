@@ -7,7 +7,6 @@ use super::choice::{MAX_GPUS, Set, best_set, members, set_of};
 use super::config::SharePolicy;
 use super::device::{Device, Standing};
 use super::edits::{CdiRequest, ContainerConfig, cdi_request, edits};
-use super::unavailable::Unavailable;
 use crate::gpu::{DeviceId, Links, Uuid};
 
 pub struct Offer<'a> {
@@ -54,7 +53,7 @@ impl Offer<'_> {
         }
         let devices: Vec<_> = positions.into_iter().map(|position| self.devices[position]).collect();
         for device in &devices {
-            if let Some(cause) = device.unavailable.as_ref().filter(|cause| Unavailable::refuses_allocation(cause)) {
+            if let Some(cause) = device.harm() {
                 return Err(Refusal::Withdrawn { uuid: device.uuid().clone(), cause: cause.to_string() });
             }
         }

@@ -116,12 +116,6 @@ impl Unavailable {
         })
     }
 
-    /// Whether kubelet must hear of it at once. Otherwise a task that gets the device meanwhile comes to no harm by it.
-    pub fn is_urgent(&self) -> bool {
-        // New settings may be the cause, and until kubelet is told, tasks are served by the old ones.
-        self.refuses_allocation() && !matches!(self, Self::Undeliverable(_))
-    }
-
     /// A refusal fails the pod, so a device that kubelet has chosen already is refused only where it would do harm.
     pub fn refuses_allocation(&self) -> bool {
         matches!(self.state(), State::Unhealthy | State::Allocated)

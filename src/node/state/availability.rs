@@ -39,7 +39,7 @@ impl NodeState {
         self.saved.pause.clone().map(|label| Unavailable::Paused { label })
     }
 
-    fn faulty(&self, device: &Device) -> Option<Unavailable> {
+    pub(super) fn faulty(&self, device: &Device) -> Option<Unavailable> {
         let instance = device.slice.as_ref().and_then(|slice| slice.gpu_instance);
         let fault = self.saved.records.fault(&device.gpu.uuid).filter(|fault| fault.concerns(instance))?;
         if fault.is_only_missing

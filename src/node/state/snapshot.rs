@@ -102,6 +102,7 @@ impl NodeState {
         }
         device.fault_since = self.saved.records.fault(&device.gpu.uuid).map(|fault| fault.since);
         device.unavailable = self.why_unavailable(device, mislabelled);
+        device.fault = self.faulty(device);
         device.standing = self.standing(device);
     }
 

@@ -177,3 +177,13 @@ fn a_name_that_the_other_plugin_does_not_serve_is_withdrawn() {
     assert_eq!(counts_beside(&["nvidia-gpu.shared.sock", "nvidia-gpu.sock"]), json!({"gpuslot.io/own": 0}));
     assert_eq!(counts_beside(&["gpuslot-another.sock"]), json!({}));
 }
+
+#[test]
+fn a_cordon_does_not_hide_a_fault() {
+    let mut node = counted_on();
+    node.apply(cordon("GPU-0"));
+    node.raise("GPU-0", 79, None);
+    assert_eq!(node.offered(GPU), ["GPU-1"]);
+    node.wait(60);
+    assert!(node.snapshot().listing.offer(&resource(GPU)).grant(&ids(&["GPU-0"])).is_err());
+}
