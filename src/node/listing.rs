@@ -93,8 +93,8 @@ impl Listing {
         interim
     }
 
-    pub fn has_going_devices(&self) -> bool {
-        self.devices.iter().any(|device| device.standing == Standing::Going)
+    pub fn going_count(&self) -> usize {
+        self.devices.iter().filter(|device| device.standing == Standing::Going).count()
     }
 
     /// Whether some healthy device has another resource name or other IDs in `wanted`, or is not there.

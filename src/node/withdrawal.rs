@@ -55,11 +55,12 @@ impl Withdrawal {
     /// Moves the listing towards `wanted`. Without `shown`, no scheduler counts on us and nothing is waited for.
     pub fn advance(&mut self, wanted: Listing, shown: Option<&ShownNode>, pods: &Allocations, now: Instant) {
         let interim = self.listing.on_the_way_to(&wanted);
-        let waiting_since = self.waiting_since.unwrap_or(now);
+        let is_more_going = interim.going_count() > self.listing.going_count();
+        let waiting_since = self.waiting_since.filter(|_| !is_more_going).unwrap_or(now);
         // A GPU whose holder is not known yet would be offered again under its new ID.
         let are_pods_in = !pods.is_admitting && (pods.is_complete || !interim.loses_ids_in(&wanted));
         let is_safe = shown.is_none_or(|shown| shown.has_settled_at(&interim.counts(), now) && are_pods_in);
-        let must_wait = interim.has_going_devices() && !is_safe && now - waiting_since < MAX_WAIT;
+        let must_wait = interim.going_count() > 0 && !is_safe && now - waiting_since < MAX_WAIT;
 
         self.former_names.extend(self.listing.resources().into_iter().map(|resource| (resource, now)));
         self.former_names.retain(|_, last_listed| now - *last_listed < LATE_REPORT_TIME);

@@ -187,3 +187,13 @@ fn a_cordon_does_not_hide_a_fault() {
     node.wait(60);
     assert!(node.snapshot().listing.offer(&resource(GPU)).grant(&ids(&["GPU-0"])).is_err());
 }
+
+#[test]
+fn a_second_withdrawal_gets_a_wait_of_its_own() {
+    let mut node = counted_on();
+    node.apply(cordon("GPU-0"));
+    node.wait(5);
+    node.apply(Input::Leaving);
+    node.wait(5);
+    assert_eq!(node.offered(GPU), BOTH);
+}
