@@ -26,7 +26,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use jiff::Timestamp;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
@@ -50,8 +50,6 @@ use store::Store;
 const TICK_PERIOD: Duration = Duration::from_secs(5);
 /// In its place, while a device is being withdrawn.
 const WITHDRAWAL_TICK_PERIOD: Duration = Duration::from_millis(100);
-/// Kubelet may have been making a report as it heard that the GPUs are gone, and then the count must be lowered again.
-const LAST_REPORT_TIME: Duration = Duration::from_millis(500);
 const QUEUE_LENGTH: usize = 64;
 
 pub struct Agent {
@@ -154,7 +152,6 @@ impl Agent {
         }
         if let Some(publishing) = self.publishing.take() {
             publishing.stop().await;
-            sleep(LAST_REPORT_TIME).await;
         }
         Ok(())
     }

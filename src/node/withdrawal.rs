@@ -2,21 +2,22 @@
 //!
 //! Kubelet refuses a pod for which it has no healthy device, and that frees the pod's place for the next one. So a
 //! device that is taken away first stops counting on the Node, and stays healthy for the pods that are on their way.
+//! Kubelet may be making a report just as it is told. If the Node then shows the old count, the device is healthy again
+//! before the pods arrive, and the wait begins anew.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::allocations::Allocations;
+use super::device::Standing;
 use super::listing::{Counts, Listing};
-use crate::gpu::ResourceName;
 use crate::k8s::node::Node;
 
 /// For the scheduler to see a new count, and for a pod that it had just placed to reach the node.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 /// The API server may be away. A plugin that is stopped must be done within its pod's 10 s of grace.
 const MAX_WAIT: Duration = Duration::from_secs(6);
-/// A report that kubelet was just making may still count devices under a name that has gone.
-const LATE_REPORT_TIME: Duration = Duration::from_secs(5);
+/// For a report that kubelet had begun before it was told to show on the Node.
+const LATE_REPORT_TIME: Duration = Duration::from_secs(1);
 
 /// The Node, as the scheduler sees it.
 pub struct ShownNode {
@@ -28,19 +29,21 @@ pub struct ShownNode {
 #[derive(Default)]
 pub struct Withdrawal {
     listing: Listing,
-    waiting_since: Option<Instant>,
-    /// When each name that has just gone was last listed.
-    former_names: BTreeMap<ResourceName, Instant>,
+    /// Absent while no device is going.
+    wait: Option<Wait>,
+}
+
+#[derive(Clone, Copy)]
+struct Wait {
+    began: Instant,
+    /// Since when kubelet has had the devices as unhealthy.
+    told_at: Option<Instant>,
 }
 
 impl ShownNode {
     pub fn after(earlier: Option<Self>, node: Node, now: Instant) -> Self {
         let with_same_counts = earlier.filter(|earlier| earlier.node.status.allocatable == node.status.allocatable);
         Self { node, counted_at: with_same_counts.map_or(now, |earlier| earlier.counted_at) }
-    }
-
-    fn has_settled_at(&self, counts: &Counts, now: Instant) -> bool {
-        overstated(counts, &self.node).is_empty() && now - self.counted_at >= SETTLING_TIME
     }
 }
 
@@ -55,31 +58,43 @@ impl Withdrawal {
     /// Moves the listing towards `wanted`. Without `shown`, no scheduler counts on us and nothing is waited for.
     pub fn advance(&mut self, wanted: Listing, shown: Option<&ShownNode>, pods: &Allocations, now: Instant) {
         let interim = self.listing.on_the_way_to(&wanted);
+        let Some(shown) = shown.filter(|_| interim.going_count() > 0) else {
+            *self = Self { listing: wanted, wait: None };
+            return;
+        };
         let is_more_going = interim.going_count() > self.listing.going_count();
-        let waiting_since = self.waiting_since.filter(|_| !is_more_going).unwrap_or(now);
+        let mut wait = self.wait.filter(|_| !is_more_going).unwrap_or(Wait { began: now, told_at: None });
+
         // A GPU whose holder is not known yet would be offered again under its new ID.
         let are_pods_in = !pods.is_admitting && (pods.is_complete || !interim.loses_ids_in(&wanted));
-        let is_safe = shown.is_none_or(|shown| shown.has_settled_at(&interim.counts(), now) && are_pods_in);
-        let must_wait = interim.going_count() > 0 && !is_safe && now - waiting_since < MAX_WAIT;
+        if !overstated(&interim.counts(), &shown.node).is_empty() {
+            wait.told_at = None;
+        } else if are_pods_in && now - shown.counted_at >= SETTLING_TIME {
+            wait.told_at.get_or_insert(now);
+        }
 
-        self.former_names.extend(self.listing.resources().into_iter().map(|resource| (resource, now)));
-        self.former_names.retain(|_, last_listed| now - *last_listed < LATE_REPORT_TIME);
-        self.waiting_since = must_wait.then_some(waiting_since);
-        self.listing = if must_wait { interim } else { wanted };
+        let is_over = wait.told_at.is_some_and(|at| now - at >= LATE_REPORT_TIME) || now - wait.began >= MAX_WAIT;
+        *self =
+            if is_over { Self { listing: wanted, wait: None } } else { Self { listing: interim, wait: Some(wait) } };
     }
 
     pub fn is_waiting(&self) -> bool {
-        self.waiting_since.is_some()
+        self.wait.is_some()
     }
 
-    pub fn listing(&self) -> &Listing {
-        &self.listing
+    /// As kubelet is to have it now.
+    pub fn listing(&self) -> Listing {
+        let mut listing = self.listing.clone();
+        if self.wait.is_some_and(|wait| wait.told_at.is_some()) {
+            for device in listing.devices.iter_mut().filter(|device| device.standing == Standing::Going) {
+                device.standing = Standing::Withheld;
+            }
+        }
+        listing
     }
 
     /// The most that the Node may show.
     pub fn counts(&self) -> Counts {
-        let mut counts: Counts = self.former_names.keys().map(|resource| (resource.clone(), 0)).collect();
-        counts.extend(self.listing.counts());
-        counts
+        self.listing.counts()
     }
 }

@@ -16,7 +16,7 @@ impl NodeState {
         self.withdrawal.advance(wanted, shown, &self.allocations, now.instant);
     }
 
-    /// Whether kubelet has yet to hear of some device that is going.
+    /// Whether some device is going, and the node must be looked at again soon.
     pub fn is_withdrawing(&self) -> bool {
         self.withdrawal.is_waiting()
     }

@@ -21,7 +21,7 @@ impl NodeState {
         problems.extend(self.problems(phase));
         let labelling = self.labelling(phase, &devices);
         problems.extend(self.label_problems(&devices, &labelling));
-        let listing = self.withdrawal.listing().clone();
+        let listing = self.withdrawal.listing();
         let has_met_kubelet = matches!(self.registration, Some(Registration::Registered | Registration::StoodDown(_)));
         // An unready pod stops a rollout, before it takes the GPUs of every other node too.
         let lacks_config = phase != Phase::NoGpus && self.config.settings.is_none();

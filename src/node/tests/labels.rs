@@ -182,6 +182,7 @@ fn shares_are_not_offered_while_a_kept_label_would_bring_pods_that_want_whole_gp
         let during = labelled(&node, before);
         show(&mut node, &during);
         node.wait(1);
+        node.wait(1);
         assert_eq!((&during["labels"][POOL], node.offered(GPU)), (&json!(WHOLE), vec![]));
         assert!(node.snapshot().problems[0].to_string().contains("while ns/task runs"));
 

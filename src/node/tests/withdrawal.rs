@@ -117,17 +117,23 @@ fn ids_change_only_once_no_pod_is_sent_and_every_holder_is_known() {
     node.wait(2);
     assert_eq!(node.offered(GPU), BOTH);
     node.hold(vec![allocation("last", "GPU-0")]);
+    node.wait(1);
     assert_eq!(node.offered(GPU), ["GPU-1::0", "GPU-1::1"]);
 }
 
 #[test]
-fn a_name_that_goes_is_held_at_zero_until_kubelet_has_surely_heard() {
+fn a_report_that_crosses_our_word_to_kubelet_makes_the_gpus_healthy_again_for_the_pods_that_it_brings() {
     let mut node = counted_on();
     node.apply(config("", RENAMED));
     show(&mut node, 0);
     node.wait(1);
-    assert_eq!(counts(&node), json!({GPU: 0, "nvidia.com/gpu.shared": 4}));
-    node.wait(5);
+    assert_eq!(node.offered(GPU).len(), 0);
+    show(&mut node, 2);
+    assert_eq!((node.offered(GPU).len(), counts(&node)), (2, json!({GPU: 0})));
+    show(&mut node, 0);
+    node.wait(1);
+    assert_eq!((node.offered(GPU).len(), counts(&node)), (0, json!({GPU: 0})));
+    node.wait(1);
     assert_eq!(counts(&node), json!({"nvidia.com/gpu.shared": 4}));
 }
 
@@ -147,7 +153,9 @@ fn a_plugin_that_leaves_withdraws_every_gpu_in_the_same_way() {
     assert_eq!((counts(&node), node.offered(GPU).len()), (json!({GPU: 0}), 2));
     show(&mut node, 0);
     node.wait(1);
-    assert_eq!((node.state.is_withdrawing(), node.offered(GPU).len()), (false, 0));
+    assert_eq!((node.state.is_withdrawing(), node.offered(GPU).len()), (true, 0));
+    node.wait(1);
+    assert!(!node.state.is_withdrawing());
 }
 
 #[test]
