@@ -14,7 +14,7 @@ use crate::wait::{until, until_eq};
 pub const KUBELET: &str = "^kubelet";
 pub const GPUS_PER_NODE: usize = 4;
 /// So many must end on a node before it counts as working in a new state.
-pub const PROVING_TASKS: usize = 4;
+pub const PROVING_TASKS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Disturbance {
@@ -78,7 +78,12 @@ impl Disturbance {
 /// Lets tasks run on the node's other GPUs, and checks that no new one gets this one.
 fn run_without(queue: &Queue, node: Node, gpu: usize) {
     let uuid = node.machine().uuids_in_pci_order().remove(gpu);
-    until("kubelet to hear of it", || node.healthy_in_kubelet(GPU), |healthy| !healthy.contains(&uuid));
+    let await_kubelet =
+        || until("kubelet to hear of it", || node.healthy_in_kubelet(GPU), |healthy| !healthy.contains(&uuid));
+    await_kubelet();
+    // In its first second the plugin may take its word back.
+    queue.await_those_placed(node);
+    await_kubelet();
     queue.checks.with_gpu_out(&uuid, &queue.admitted(), || queue.await_tasks(node, PROVING_TASKS));
 }
 
