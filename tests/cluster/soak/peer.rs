@@ -24,7 +24,7 @@ pub fn install(lab: &mut Lab, nodes: [Node; 2]) {
         "volumeMounts": [{"name": "host", "mountPath": "/host", "mountPropagation": "HostToContainer"}],
     });
     let spec = json!({
-        "nodeSelector": {"lab.test/no-plugin": "true"},
+        "nodeSelector": {"lab.test/no-plugin": "true"}, "hostPID": true,
         "containers": [container], "volumes": [{"name": "host", "hostPath": {"path": "/"}}],
     });
     let labels = json!({"app": "peer"});
