@@ -32,7 +32,7 @@ pub fn install(lab: &mut Lab, nodes: [Node; 2]) {
         "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "peer", "namespace": "kube-system"},
         "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}},
     });
-    lab.afterwards(|| drop(kubectl(&format!("delete {DAEMON_SET} --cascade foreground"))));
+    lab.afterwards(|| drop(kubectl(&format!("delete {DAEMON_SET} --cascade=foreground")).ok()));
     words_with_input("kubectl", "create -f -", &daemon_set).ok();
     await_rollout();
 }
