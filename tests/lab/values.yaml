@@ -12,7 +12,7 @@ config:
     halves: "sharing: {timeSlicing: {resources: [{name: gpu, replicas: 2}]}}"
     shared: "sharing: {timeSlicing: {renameByDefault: true, resources: [{name: gpu, replicas: 3, devices: [0]}]}}"
 # Several tests upgrade, and would wait for each node in turn.
-plugin: {maxUnavailable: 25%}
+plugin: {maxUnavailable: 100%}
 # The control plane shares the plugins' cores, and with 5m they would get almost none of them.
 resources:
   requests: {cpu: 100m}
