@@ -119,6 +119,11 @@ impl<'a> Queue<'a> {
             }));
             watch.kill().unwrap();
             watch.wait().unwrap();
+            // In one call, since kubectl would delete five a second while the scheduler goes on placing the rest.
+            kubectl(&format!(
+                "delete --raw /api/v1/namespaces/{}/pods?fieldSelector=spec.nodeName=",
+                self.lab.namespace
+            ));
             filled.and(working.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }
