@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay, skip_serializing_none};
 
 use super::Mib;
-use super::words::{gigabytes, is_variant_word, is_vendor_word, words_of};
+use super::product::Product;
+use super::vocabulary::Vocabulary;
+use super::words::{gigabytes, is_vgpu_profile};
 
 /// A whole GPU, or a slice of one.
 #[skip_serializing_none]
@@ -44,39 +46,64 @@ impl MigProfile {
     pub fn spelling(&self) -> String {
         self.0.replace('+', ".")
     }
+
+    fn gb(&self) -> Option<u32> {
+        self.0.split(['.', '+', '-']).find_map(gigabytes)
+    }
 }
 
 impl Card {
-    /// The runs of words that name this card's model, shortest first: `a100`, `a100sxm4`.
+    pub fn of_product(product: &Product) -> Self {
+        Self { model: Some(product.name.into()), memory_mib: Some(Mib::from_gib(product.sold_gb)), ..Self::default() }
+    }
+
+    /// The types that name this card's model and have a label, shortest first: `a100`, `a100sxm4`, `a100sxm`.
     pub fn spellings(&self) -> Vec<String> {
         if let Some(profile) = &self.profile {
             return vec![profile.spelling()];
         }
-        let mut name = words_of(self.model.as_deref().unwrap_or_default());
-        name.retain(|word| !is_vendor_word(word) && gigabytes(word).is_none());
-        if name.is_empty() {
-            return Vec::new();
-        }
-        // Every run has the word with the model's number, and each word that makes it a variant.
-        let numbered = name.iter().position(|word| word.contains(|c: char| c.is_ascii_digit()));
-        let last_variant = name.iter().rposition(|word| is_variant_word(word));
-        let latest_start = numbered.unwrap_or(0);
-        let earliest_end = numbered.unwrap_or(name.len() - 1).max(last_variant.unwrap_or(0));
-
-        let mut runs = Vec::new();
-        for end in earliest_end..name.len() {
-            for start in (0..=latest_start).rev() {
-                runs.push(name[start..=end].concat());
+        let vocabulary = self.vocabulary();
+        let words = vocabulary.own_words();
+        // Each is a run of words that has the model's number, or else all the words.
+        let number = vocabulary.number_position();
+        let mut spellings = Vec::new();
+        for end in number.unwrap_or(words.len().saturating_sub(1))..words.len() {
+            for start in (0..=number.unwrap_or(0)).rev() {
+                spellings.push(words[start..=end].concat());
             }
         }
-        runs
+        spellings.retain(|spelling| vocabulary.is_named_by(spelling));
+        let short_name = self.model.as_deref().and_then(Product::named).map(Product::short_name);
+        spellings.extend(short_name.filter(|name| !spellings.contains(name)));
+        spellings
     }
 
-    /// The short type that asks for this card: `h100`, `rtx3090ti`, `1g.10gb`.
+    /// The short type that asks for this card: `h100`, `rtx3090ti`, `l4-3q`, `1g.10gb`.
     pub fn type_name(&self) -> Option<String> {
         let spellings = self.spellings();
         let lettered = spellings.iter().find(|name| name.starts_with(|c: char| c.is_ascii_alphabetic()));
-        lettered.or(spellings.first()).cloned()
+        let name = lettered.or(spellings.first())?;
+        let vocabulary = self.vocabulary();
+        if let Some(share) = vocabulary.own_words().iter().find(|word| is_vgpu_profile(word))
+            && let Some(model) = name.strip_suffix(share)
+        {
+            return Some(format!("{model}-{share}"));
+        }
+        Some(name.clone())
+    }
+
+    /// Whether it was sold with this much memory, or more. A slice is sold by its profile.
+    pub fn has_at_least_gb(&self, gb: u32) -> bool {
+        match self.profile.as_ref().and_then(MigProfile::gb) {
+            Some(sold) => sold >= gb,
+            None => self.memory_mib >= Some(Mib::least_for_gb(gb)),
+        }
+    }
+
+    pub(super) fn vocabulary(&self) -> Vocabulary {
+        // A slice's memory is not that of its card.
+        let memory = self.memory_mib.filter(|_| self.profile.is_none());
+        Vocabulary::of(self.model.as_deref().unwrap_or_default(), memory)
     }
 }
 

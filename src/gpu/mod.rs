@@ -8,8 +8,12 @@ mod installation;
 mod inventory;
 mod memory;
 mod nvml;
+mod product;
 mod readings;
 mod resource;
+#[cfg(test)]
+mod tests;
+mod vocabulary;
 mod words;
 
 pub use assignment::{Assignment, Checkpoint, ListedPod};
@@ -20,5 +24,6 @@ pub use installation::{DriverRoot, Installation};
 pub use inventory::{BusGpu, CudaVersion, Gpu, Inventory, Links, Slice};
 pub use memory::Mib;
 pub use nvml::{Failure, NvmlEvent, Survey, WatchConfig, Xid};
+pub use product::Product;
 pub use readings::{Fabric, Process, Readings, Usage};
 pub use resource::{DEFAULT_RESOURCE, NamedResource, ResourceName};

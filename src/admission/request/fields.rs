@@ -61,7 +61,12 @@ impl Request {
 
     /// Whether the card has the memory and the capability. What is unknown is not enough.
     pub fn is_satisfied_by(&self, card: &Card) -> bool {
-        card.memory_mib >= self.memory.map(Memory::least) && card.capability >= self.capability
+        let has_memory = match self.memory {
+            Some(Memory::AsSold(gb)) => card.has_at_least_gb(gb),
+            Some(Memory::Exact(mib)) => card.memory_mib >= Some(mib),
+            None => true,
+        };
+        has_memory && card.capability >= self.capability
     }
 
     /// As in `h100|a100`.
