@@ -1,5 +1,7 @@
 //! Why an object can never run. Each message says what would.
 
+use std::collections::BTreeSet;
+
 use super::placement::{MAX_AFFINITY_GROWTH, MAX_TERMS};
 use super::request::{CountError, Request, RequestError};
 use crate::api::keys::{ACCELERATOR, CONTAINER};
@@ -63,10 +65,16 @@ pub enum Shortfall {
     #[error("no node offers {0}; `gpuslot status` lists the cluster's GPUs")]
     NotOffered(ResourceName),
     #[error(
-        "no node has GPUs of type \"{wanted}\"; the nearest is \"{nearest}\". The cluster's types: {}; {DECLARING_ADVICE}",
-        .known.join(", ")
+        "no node has GPUs of type \"{wanted}\"; the nearest is \"{nearest}\"{}. The cluster's types: {}; {DECLARING_ADVICE}",
+        in_brackets(.near_misses), .known.join(", ")
     )]
-    UnknownType { wanted: String, nearest: String, known: Vec<String> },
+    UnknownType {
+        wanted: String,
+        nearest: String,
+        /// The names of the cards that are of the right model, in another form or size.
+        near_misses: BTreeSet<String>,
+        known: Vec<String>,
+    },
     #[error(
         "no node has GPUs of type \"{wanted}\", and none names its GPUs' type at all; run `gpuslot doctor`; {DECLARING_ADVICE}"
     )]
@@ -107,6 +115,10 @@ fn with_count(request: &Request, count: u32) -> Request {
 
 fn some_names(names: &[String]) -> String {
     names.iter().take(MAX_LISTED).map(|name| quoted(name)).collect::<Vec<_>>().join(", ")
+}
+
+fn in_brackets(names: &BTreeSet<String>) -> String {
+    if names.is_empty() { String::new() } else { format!(" ({})", some_names(&Vec::from_iter(names.clone()))) }
 }
 
 fn some_requests(requests: &[ContainerRequest]) -> String {

@@ -71,7 +71,7 @@ impl Policy {
     }
 
     /// The names of the declared types.
-    pub fn type_names(&self) -> impl Iterator<Item = &String> {
+    pub fn type_names(&self) -> impl Iterator<Item = &GpuType> {
         self.types.names()
     }
 

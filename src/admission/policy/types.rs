@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::error::{MAX_ALIAS_DEPTH, MAX_TYPE_ENTRIES, PolicyError, TypeFault};
 use super::scheduling::{WrittenToleration, checked_node_selector, checked_tolerations};
 use crate::admission::placement::MAX_TERMS;
-use crate::gpu::{GpuType, ResourceName};
+use crate::gpu::{GpuType, Product, ResourceName};
 use crate::k8s::Labels;
 
 #[derive(Default, Deserialize)]
@@ -21,7 +21,7 @@ pub struct WrittenType {
 }
 
 /// One way to satisfy a type, with aliases followed to their end.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Alternative {
     pub hardware: GpuType,
     /// The name under which its nodes will offer it, where the policy says so.
@@ -43,7 +43,9 @@ pub struct DeclaredTypes {
 
 #[derive(Debug)]
 struct DeclaredType {
-    name: String,
+    name: GpuType,
+    /// Those that its name means.
+    products: Vec<&'static Product>,
     alternatives: Vec<Alternative>,
 }
 
@@ -82,10 +84,22 @@ impl DeclaredTypes {
     }
 
     pub fn contains(&self, gpu_type: &GpuType) -> bool {
-        self.by_key.contains_key(&gpu_type.key())
+        self.find(gpu_type).is_some()
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &String> {
+    /// The one of that name, or else one that is another name for the same products: `a100-80gb` for `A100-80G`.
+    fn find(&self, wanted: &GpuType) -> Option<&DeclaredType> {
+        let by_name = self.by_key.get(&wanted.key());
+        if by_name.is_some() || self.by_key.is_empty() {
+            return by_name;
+        }
+        let products = wanted.products();
+        let is_same =
+            |declared: &&DeclaredType| declared.products == products && declared.name.profile == wanted.profile;
+        self.by_key.values().find(is_same).filter(|_| !products.is_empty())
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &GpuType> {
         self.by_key.values().map(|declared| &declared.name)
     }
 
@@ -95,16 +109,7 @@ impl DeclaredTypes {
     }
 
     pub fn alternatives(&self, wanted: &GpuType) -> Vec<Alternative> {
-        match self.by_key.get(&wanted.key()) {
-            Some(declared) => declared.alternatives.clone(),
-            None => vec![Alternative {
-                hardware: wanted.clone(),
-                resource: None,
-                node_selector: Labels::new(),
-                tolerations: Vec::new(),
-                declared: false,
-            }],
-        }
+        alternatives_of(wanted, self.find(wanted))
     }
 
     /// Adds a type, after each declared type that it names.
@@ -124,7 +129,7 @@ impl DeclaredTypes {
             {
                 self.expand(inner, all, depth + 1)?;
             }
-            for inner in self.alternatives(member) {
+            for inner in alternatives_of(member, self.by_key.get(&member.key())) {
                 let alternative = declaration.applied_to(inner);
                 if alternatives.contains(&alternative) {
                     continue;
@@ -139,8 +144,16 @@ impl DeclaredTypes {
                 return Err(TypeFault::TooWide);
             }
         }
-        self.by_key.insert(key, DeclaredType { name: declaration.name.to_string(), alternatives });
+        let name = declaration.name.clone();
+        self.by_key.insert(key, DeclaredType { products: name.products(), name, alternatives });
         Ok(())
+    }
+}
+
+fn alternatives_of(wanted: &GpuType, declared: Option<&DeclaredType>) -> Vec<Alternative> {
+    match declared {
+        Some(declared) => declared.alternatives.clone(),
+        None => vec![Alternative { hardware: wanted.clone(), ..Alternative::default() }],
     }
 }
 

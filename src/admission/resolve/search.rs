@@ -105,5 +105,6 @@ impl<'a> Search<'a> {
 
 /// `a100` covers itself and `a100-80gb`.
 fn covers(listed: &GpuType, hardware: &GpuType) -> bool {
-    listed.key() == hardware.key() || (listed.memory_gb.is_none() && listed.key() == hardware.spelling())
+    let is_same_model = listed.memory_gb.is_none() && listed.key() == hardware.spelling();
+    listed.key() == hardware.key() || is_same_model || listed.covers(hardware)
 }

@@ -1,5 +1,7 @@
 //! Finding what stands in the way of a request that no node can meet.
 
+use std::collections::BTreeSet;
+
 use super::search::Search;
 use crate::admission::denial::Shortfall;
 use crate::api::pool::Pool;
@@ -51,18 +53,35 @@ fn cards_of_type<'a>(search: &Search<'a>) -> Vec<PooledCard<'a>> {
 
 fn unknown_type(search: &Search) -> Shortfall {
     let wanted = search.request.type_names();
-    let mut known = search.site.catalog.type_names();
-    known.extend(search.site.policy.type_names().cloned());
+    let catalog = search.site.catalog;
+    let mut known = catalog.type_names();
+    known.extend(search.site.policy.type_names().map(ToString::to_string));
+    let models: BTreeSet<_> = search.request.types.iter().flat_map(models_of).collect();
     // Of equals the last wins, so this gives the first by name.
-    let nearest = known.iter().rev().max_by_key(|name| likeness(&search.request.types, name)).cloned();
-    match nearest {
-        Some(nearest) => Shortfall::UnknownType { wanted, nearest, known: known.into_iter().collect() },
-        None => Shortfall::NoTypes { wanted },
-    }
+    let Some(nearest) = known.iter().rev().max_by_key(|name| likeness(&models, name)).cloned() else {
+        return Shortfall::NoTypes { wanted };
+    };
+    // Where the model is right, only the cards' full names show what is wrong.
+    let is_near_miss = |card: &&Card| models.contains(&nearest) && card.type_name().as_ref() == Some(&nearest);
+    let near_misses = catalog.cards().filter(is_near_miss).filter_map(|card| card.model.clone()).collect();
+    Shortfall::UnknownType { wanted, nearest, near_misses, known: known.into_iter().collect() }
 }
 
-/// How like a name the likest of these types is, in thousandths.
-fn likeness(types: &[GpuType], name: &str) -> u32 {
-    let of_one = |one: &GpuType| strsim::normalized_damerau_levenshtein(&one.spelling(), name);
-    (types.iter().map(of_one).fold(0.0, f64::max) * 1000.0) as u32
+/// The families that a type means, whatever their form and size, or else the type as it is.
+fn models_of(gpu_type: &GpuType) -> Vec<String> {
+    let products = gpu_type.products();
+    if products.is_empty() || gpu_type.profile.is_some() {
+        return vec![gpu_type.spelling()];
+    }
+    products.iter().map(|product| product.family.into()).collect()
+}
+
+/// How like a name the likest of these models is, in thousandths. `l4` is more like `l4-3q` than like `t4`.
+fn likeness(models: &BTreeSet<String>, name: &str) -> u32 {
+    let start = name.split('-').next().unwrap_or(name);
+    let of_one = |model: &String| {
+        let distance = strsim::normalized_damerau_levenshtein;
+        distance(model, name).max(0.9 * distance(model, start))
+    };
+    (models.iter().map(of_one).fold(0.0, f64::max) * 1000.0) as u32
 }

@@ -10,7 +10,7 @@ use crate::admission::request::{Memory, Request};
 use crate::api::keys::{CAPABILITY_LABEL, MEMORY_LABEL};
 use crate::api::pool::{Pool, pool_label, type_label};
 use crate::api::settings::Settings;
-use crate::gpu::{Capability, Card, GpuType, Mib, ResourceName};
+use crate::gpu::{Capability, Card, GpuType, Mib, Product, ResourceName};
 use crate::k8s::affinity::{Term, above, below, exists, none_of, one_of};
 
 /// An affinity cannot compare `8.6`, so it lists every capability up to this major version.
@@ -25,22 +25,21 @@ pub fn selecting(search: &Search, resource: &ResourceName, fitting: &[&Pool]) ->
     let settings = search.site.settings;
     let mut terms = known_terms(fitting, &unfit);
     for alternative in search.declared_under(resource) {
-        let term = if !alternative.node_selector.is_empty() {
-            by_node_selector(search, alternative, resource)
+        let later = if !alternative.node_selector.is_empty() {
+            vec![by_node_selector(search, alternative, resource)]
         } else if *resource == settings.resource && settings.plugin {
             by_type_labels(search.request, &alternative.hardware)
         } else if *resource == settings.resource {
             // Our plugin has left these labels behind, and NVIDIA's tell where they are no longer true.
-            by_type_labels(search.request, &alternative.hardware).and(&excluding(&unfit))
+            let by_labels = by_type_labels(search.request, &alternative.hardware);
+            by_labels.iter().map(|term| term.and(&excluding(&unfit))).collect()
         } else if fitting.is_empty() {
             // The resource stands for the type, except on the nodes that are known to have another.
-            having_resource(resource, settings).and(&excluding(&unfit))
+            vec![having_resource(resource, settings).and(&excluding(&unfit))]
         } else {
             continue;
         };
-        if !term.is_empty() {
-            terms.insert(term);
-        }
+        terms.extend(later.into_iter().filter(|term| !term.is_empty()));
     }
     terms.into_iter().collect()
 }
@@ -74,16 +73,29 @@ fn by_node_selector(search: &Search, alternative: &Alternative, resource: &Resou
 }
 
 /// Selects by the labels that our plugin will write once such a node is up.
-fn by_type_labels(request: &Request, hardware: &GpuType) -> Term {
-    let mut requirements = Vec::new();
-    if !hardware.spelling().is_empty() {
-        requirements.push(exists(&type_label(&hardware.spelling())));
+fn by_type_labels(request: &Request, hardware: &GpuType) -> Vec<Term> {
+    let spelling = hardware.spelling();
+    let has_label = |product: &&Product| Card::of_product(product).spellings().contains(&spelling);
+    let products = if spelling.is_empty() || hardware.profile.is_some() { Vec::new() } else { hardware.products() };
+    // A cloud's name, such as `h100-mega`, is no label. Each product that it means has one of its own.
+    let (labelled, unlabelled): (Vec<_>, Vec<_>) = products.into_iter().partition(has_label);
+    let by_product = |product: &&Product| by_type_label(request, &product.short_name(), Some(product.sold_gb));
+    let mut terms: Vec<_> = unlabelled.iter().map(by_product).collect();
+    if unlabelled.is_empty() || !labelled.is_empty() {
+        terms.push(by_type_label(request, &spelling, hardware.memory_gb));
     }
-    let least_of_type = hardware.memory_gb.map(Mib::least_for_gb);
-    if let Some(least) = least_of_type.max(request.memory.map(Memory::least)) {
+    terms
+}
+
+fn by_type_label(request: &Request, spelling: &str, size_gb: Option<u32>) -> Term {
+    let mut requirements = Vec::new();
+    if !spelling.is_empty() {
+        requirements.push(exists(&type_label(spelling)));
+    }
+    if let Some(least) = size_gb.map(Mib::least_for_gb).max(request.memory.map(Memory::least)) {
         requirements.push(above(MEMORY_LABEL, least.0.saturating_sub(1)));
     }
-    if let Some(gb) = hardware.memory_gb {
+    if let Some(gb) = size_gb {
         requirements.push(below(MEMORY_LABEL, Mib::range_for_gb(gb).end.0));
     }
     if let Some(least) = request.capability {

@@ -10,3 +10,4 @@ mod pools;
 mod properties;
 mod requests;
 mod suspended_jobs;
+mod types;
