@@ -33,8 +33,10 @@ fn only_a_gpus_own_fault_takes_it_out() {
     }
     node.raise(2, 777);
     node.await_out(&[2]);
-    assert!(
-        node.get("/metrics").contains(&format!("gpuslot_gpu_xids_total{{uuid=\"{}\",xid=\"45\"}} 1", node.uuid(0)))
+    // The Xids of different GPUs arrive in any order.
+    until_contains(
+        || node.get("/metrics"),
+        &format!("gpuslot_gpu_xids_total{{uuid=\"{}\",xid=\"45\"}} 1", node.uuid(0)),
     );
     assert!(node.allocate(GPU, &[node.uuid(2)]).unwrap_err().contains("Xid 777"));
     node.allocate(GPU, &[node.uuid(0)]).unwrap();
