@@ -67,12 +67,13 @@ impl GpuType {
         if own_profile != card.profile.as_ref().map(MigProfile::spelling) {
             return false;
         }
-        self.names(&card.vocabulary())
+        self.names(&card.vocabulary(), &self.words.concat())
     }
 
     /// Those of the table that it matches, or whose slices it does.
     pub fn products(&self) -> Vec<&'static Product> {
-        let named = Product::all().iter().zip(&*VOCABULARIES).filter(|(_, vocabulary)| self.names(vocabulary));
+        let model = self.words.concat();
+        let named = Product::all().iter().zip(&*VOCABULARIES).filter(|(_, vocabulary)| self.names(vocabulary, &model));
         named.map(|(product, _)| product).collect()
     }
 
@@ -82,9 +83,9 @@ impl GpuType {
         self.profile == other.profile && !theirs.is_empty() && theirs.iter().all(|product| ours.contains(product))
     }
 
-    fn names(&self, vocabulary: &Vocabulary) -> bool {
-        self.memory_gb.is_none_or(|gb| vocabulary.has_size(gb))
-            && (self.words.is_empty() || vocabulary.is_named_by(&self.words.concat()))
+    /// `model` is its words, run together.
+    fn names(&self, vocabulary: &Vocabulary, model: &str) -> bool {
+        (model.is_empty() || vocabulary.is_named_by(model)) && self.memory_gb.is_none_or(|gb| vocabulary.has_size(gb))
     }
 
     /// Takes the memory and the vendor's words out of the model's words.

@@ -79,20 +79,21 @@ impl Vocabulary {
         self.named_sizes.contains(&gb) || self.memory.is_some_and(|mib| Mib::range_for_gb(gb).contains(&mib))
     }
 
-    /// `text` is a type's words, run together.
+    /// `text` is a type's words, run together. One with no word of the card's own must be a size alone.
     pub fn is_named_by(&self, text: &str) -> bool {
+        if !self.own.iter().any(|word| text.contains(word)) {
+            return text.starts_with(|c: char| c.is_ascii_digit())
+                && self.meanings_in(text).into_iter().eq([Meaning::Size]);
+        }
         let used = self.meanings_in(text);
         let has_word = |word: &String| used.contains(&Meaning::Own(word)) || used.contains(&Meaning::Other(word));
-        if !self.own.iter().any(has_word) {
-            let is_size_alone = used.iter().all(|meaning| matches!(meaning, Meaning::Size | Meaning::Idle));
-            return is_size_alone && used.contains(&Meaning::Size);
-        }
         let has_number = match self.number_position() {
             Some(position) => has_word(&self.own[position]),
             None => self.own.iter().all(has_word),
         };
         let needs_number = used.iter().any(|meaning| matches!(meaning, Meaning::Other(_) | Meaning::BareSize));
-        (has_number || !needs_number) && self.variants.iter().all(|ways| ways.iter().any(has_word))
+        let has_variants = self.variants.iter().all(|ways| ways.iter().any(has_word));
+        self.own.iter().any(has_word) && (has_number || !needs_number) && has_variants
     }
 
     /// Of the pieces that the whole text can be cut into. There are none if something would be left over.
