@@ -3,10 +3,13 @@
 use crate::number::{self, NumberError};
 
 /// One launcher may run inside another, so the innermost comes first.
-const LAUNCHERS: [Launcher; 5] = [
+const LAUNCHERS: [Launcher; 8] = [
     Launcher { rank_variable: "LOCAL_RANK", size: SizeSource::Variable("LOCAL_WORLD_SIZE") },
     Launcher { rank_variable: "OMPI_COMM_WORLD_LOCAL_RANK", size: SizeSource::Variable("OMPI_COMM_WORLD_LOCAL_SIZE") },
     Launcher { rank_variable: "MPI_LOCALRANKID", size: SizeSource::Variable("MPI_LOCALNRANKS") },
+    Launcher { rank_variable: "MV2_COMM_WORLD_LOCAL_RANK", size: SizeSource::Variable("MV2_COMM_WORLD_LOCAL_SIZE") },
+    Launcher { rank_variable: "MVP_COMM_WORLD_LOCAL_RANK", size: SizeSource::Variable("MVP_COMM_WORLD_LOCAL_SIZE") },
+    Launcher { rank_variable: "PALS_LOCAL_RANKID", size: SizeSource::Variable("PALS_LOCAL_SIZE") },
     Launcher { rank_variable: "FLUX_TASK_LOCAL_ID", size: SizeSource::Flux },
     Launcher { rank_variable: "SLURM_LOCALID", size: SizeSource::Slurm },
 ];
@@ -41,7 +44,7 @@ pub enum RankError {
     Variable { name: &'static str, cause: NumberError },
     #[error("Slurm's tasks per node, {list:?}: {cause}")]
     SlurmList { list: String, cause: NumberError },
-    #[error("this binding needs the local rank: start under Open MPI, MPICH, Slurm, Flux or torchrun, or give --rank")]
+    #[error("this binding needs the local rank: start under mpirun, Slurm, Flux or torchrun, or give --rank")]
     NoRank,
     #[error("this binding needs the number of ranks on this node, which the launcher does not tell; give --size")]
     NoSize,
@@ -81,8 +84,20 @@ impl Rank {
     }
 }
 
-fn innermost_launcher() -> Option<Launcher> {
-    LAUNCHERS.into_iter().find(|launcher| variable(launcher.rank_variable).is_some())
+fn innermost_launcher() -> Option<&'static Launcher> {
+    let mut launchers = LAUNCHERS.iter().enumerate();
+    let is_at_work = |(position, launcher): &(usize, &Launcher)| {
+        variable(launcher.rank_variable).is_some() && !launcher.is_copy_of_any(&LAUNCHERS[position + 1..])
+    };
+    launchers.find(is_at_work).map(|(_, launcher)| launcher)
+}
+
+impl Launcher {
+    /// Enroot and many scripts copy an outer launcher's rank into `LOCAL_RANK`, and leave out the size.
+    fn is_copy_of_any(&self, outer: &[Self]) -> bool {
+        let lacks_size = matches!(self.size, SizeSource::Variable(name) if variable(name).is_none());
+        lacks_size && outer.iter().any(|other| variable(other.rank_variable) == variable(self.rank_variable))
+    }
 }
 
 /// A blank variable counts as unset.
