@@ -10,7 +10,7 @@ use clap::Parser;
 use crate::arguments::Arguments;
 use crate::binding::{Binding, BindingError};
 use crate::claim::{self, ClaimError};
-use crate::gpus::{AtHand, Gpu, NamedTwice, Source};
+use crate::gpus::{AtHand, Gpu, NAMES_VARIABLE, NamedTwice, Source};
 use crate::message::say;
 use crate::rank::Rank;
 
@@ -118,6 +118,7 @@ fn set_variables(command: &mut Command, chosen: &[&Gpu], source: Source) {
         // So that a gpuslot-run further in divides this share, and not the whole allocation.
         let uuids: Vec<&str> = chosen.iter().filter_map(|gpu| gpu.uuid.as_deref()).collect();
         command.env("GPUSLOT_UUIDS", uuids.join(","));
+        command.env(NAMES_VARIABLE, visible_devices(chosen));
         command.env("GPUSLOT_COUNT", uuids.len().to_string());
     }
 }

@@ -131,6 +131,42 @@ fn ids_count_within_the_allocation_then_the_callers_list_then_the_machine() {
 }
 
 #[test]
+fn a_list_that_the_caller_narrowed_is_never_widened() {
+    let container = Machine::with_gpus(4);
+    let allocation = format!("GPUSLOT_UUIDS={}", container.uuids.join(","));
+    for (line, expected) in [
+        ("CUDA_VISIBLE_DEVICES=2,3 --claim=1", "2"),
+        ("CUDA_VISIBLE_DEVICES=3,1 --gpu-bind=map:0 --rank=0", "3"),
+        ("CUDA_VISIBLE_DEVICES=1,7", "1"),
+        ("CUDA_VISIBLE_DEVICES=", "-1"),
+        ("CUDA_VISIBLE_DEVICES=-1", "-1"),
+        (&format!("CUDA_VISIBLE_DEVICES={:.12}", container.uuids[2]), &container.uuids[2]),
+        ("CUDA_VISIBLE_DEVICES=4,5,6,7", "0,1,2,3"),
+    ] {
+        assert_eq!(container.visible(&format!("{allocation} {line}")), expected, "{line}");
+    }
+    let privileged = format!("GPUSLOT_UUIDS={} CUDA_VISIBLE_DEVICES=1", container.uuids[1..3].join(","));
+    assert_eq!(container.visible(&privileged), container.uuids[2]);
+
+    // The script between the two writes the numbers that it was given.
+    let inner = format!("CUDA_VISIBLE_DEVICES=1 {RUN} printenv GPUSLOT_UUIDS");
+    let nested = container.output(&format!("{allocation} --gpu-affinity=map:1,2 --rank=0"), &inner);
+    assert_eq!(String::from_utf8(nested.stdout).unwrap().trim(), container.uuids[1]);
+}
+
+#[test]
+fn a_display_card_keeps_its_number_and_is_given_only_to_a_caller_who_names_it() {
+    let station = Machine::with_gpus(5);
+    let cards = station.folder.path().join("proc/driver/nvidia/gpus").read_dir().unwrap();
+    let mut files: Vec<_> = cards.map(|card| card.unwrap().path().join("information")).collect();
+    files.sort();
+    let information = std::fs::read_to_string(&files[3]).unwrap();
+    std::fs::write(&files[3], format!("Model: \t\t NVIDIA DGX Display\n{information}")).unwrap();
+    assert_eq!(station.visible("--claim=4"), "0,1,2,4");
+    assert_eq!(station.visible("CUDA_VISIBLE_DEVICES=3"), "3");
+}
+
+#[test]
 fn it_becomes_the_command() {
     let machine = Machine::with_gpus(2);
     let mut command = machine.command("--verbose --gpu-bind=single:1 --rank=1", "echo $$ $CUDA_DEVICE_ORDER; exit 7");
