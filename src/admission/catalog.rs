@@ -1,17 +1,17 @@
-//! What the cluster's nodes offer. Nodes that are alike count once, so that an admission
-//! costs the same in a large cluster as in a small one. Only a pod that names its nodes is held against each GPU node.
+//! What the cluster's nodes offer. Nodes that are alike count once, so that finding a type costs the same in a large
+//! cluster as in a small one.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::host::Host;
 use super::published::{self, PoolsError};
-use super::template::PodSpec;
 use crate::api::keys::RUN_LABEL;
 use crate::api::nvidia_labels;
 use crate::api::pool::Pool;
 use crate::api::settings::Settings;
 use crate::gpu::{Card, ResourceName};
+use crate::k8s::affinity::Selectable;
 use crate::k8s::node::Node;
 
 /// What one node offers.
@@ -20,6 +20,9 @@ pub struct NodeOffer {
     pub pools: Vec<Pool>,
     /// Extended resources of every kind.
     pub resources: BTreeSet<String>,
+    /// Those that it lists with a capacity of zero.
+    zeroed: BTreeSet<String>,
+    has_provider: bool,
     /// Whether its GPU containers get `gpuslot-run`.
     pub has_run: bool,
     /// Why the pools that it published are not used. It then counts as having published none.
@@ -28,9 +31,12 @@ pub struct NodeOffer {
 
 #[derive(Debug, Default)]
 pub struct Catalog {
-    /// The distinct offers that have GPUs. Their `resources` are merged below.
+    /// The distinct offers that have GPUs, with only their pools and `has_run`.
     offers: Vec<NodeOffer>,
     resources: BTreeSet<String>,
+    outside_pools: BTreeSet<String>,
+    may_return: BTreeSet<String>,
+    has_provider: bool,
     hosts: Vec<HostOffer>,
 }
 
@@ -51,7 +57,7 @@ impl NodeOffer {
         // It counts only beside pools, since a plugin that stands down leaves it there for a running pod.
         let has_run = node.labels().contains_key(RUN_LABEL);
         match published::pools(node) {
-            Ok(Some(pools)) => Self { pools, resources: extended_resources(node), has_run, fault: None },
+            Ok(Some(pools)) => Self { has_run, ..Self::with_pools(node, pools) },
             Ok(None) => Self::without_our_plugin(node),
             Err(fault) => Self { fault: Some(fault), ..Self::without_our_plugin(node) },
         }
@@ -59,7 +65,13 @@ impl NodeOffer {
 
     /// What our plugin once wrote on the node counts for nothing, since nobody keeps it true.
     pub fn without_our_plugin(node: &Node) -> Self {
-        Self { pools: nvidia_labels::pools(node), resources: extended_resources(node), has_run: false, fault: None }
+        Self::with_pools(node, nvidia_labels::pools(node))
+    }
+
+    fn with_pools(node: &Node, pools: Vec<Pool>) -> Self {
+        let extended = node.status.capacity.keys().filter(|name| name.contains('/')).cloned();
+        let (resources, zeroed) = extended.partition(|name| node.capacity(name) >= 1.0);
+        Self { pools, resources, zeroed, has_provider: !node.spec.provider_id.is_empty(), ..Self::default() }
     }
 
     pub fn pool(&self, resource: &str) -> Option<&Pool> {
@@ -67,9 +79,10 @@ impl NodeOffer {
     }
 }
 
-fn extended_resources(node: &Node) -> BTreeSet<String> {
-    let names = node.status.capacity.keys();
-    names.filter(|name| name.contains('/') && node.capacity(name) >= 1.0).cloned().collect()
+impl HostOffer {
+    pub fn of(node: &Node, settings: &Settings) -> Self {
+        Self { host: Arc::new(Host::of(node)), offer: Arc::new(NodeOffer::of(node, settings)) }
+    }
 }
 
 impl Catalog {
@@ -82,20 +95,42 @@ impl Catalog {
 
     /// `offers` are those of all nodes, though one may stand for many that are alike.
     pub fn new<'a>(offers: impl Iterator<Item = &'a NodeOffer>, hosts: Vec<HostOffer>) -> Self {
-        let mut resources = BTreeSet::new();
+        let mut catalog = Self { hosts, ..Self::default() };
         let mut distinct = BTreeSet::new();
-        for mut offer in offers.cloned() {
-            resources.append(&mut offer.resources);
+        for offer in offers {
+            catalog.note_resources(offer);
+            catalog.has_provider |= offer.has_provider;
             if !offer.pools.is_empty() {
-                distinct.insert(offer);
+                distinct.insert(NodeOffer {
+                    pools: offer.pools.clone(),
+                    has_run: offer.has_run,
+                    ..NodeOffer::default()
+                });
             }
         }
-        Self { offers: distinct.into_iter().collect(), resources, hosts }
+        Self { offers: distinct.into_iter().collect(), ..catalog }
     }
 
-    /// The offer of each GPU node that the pod's `nodeName` and `nodeSelector` allow.
-    pub fn offers_selected_by(&self, spec: &PodSpec) -> impl Iterator<Item = &NodeOffer> {
-        self.hosts.iter().filter(|one| one.host.is_selected_by(spec)).map(|one| one.offer.as_ref())
+    fn note_resources(&mut self, offer: &NodeOffer) {
+        self.resources.extend(offer.resources.iter().cloned());
+        self.outside_pools.extend(offer.resources.iter().filter(|name| offer.pool(name).is_none()).cloned());
+        // Where the node has pools, its plugin's names are known, and any other of NVIDIA's was given up.
+        let may_return = |name: &&String| offer.pools.is_empty() || !nvidia_labels::is_gpu_resource(name);
+        self.may_return.extend(offer.zeroed.iter().filter(may_return).cloned());
+    }
+
+    /// Each node that has GPUs.
+    pub fn hosts(&self) -> &[HostOffer] {
+        &self.hosts
+    }
+
+    pub fn host(&self, name: &str) -> Option<&HostOffer> {
+        self.hosts.iter().find(|one| one.host.node_name() == name)
+    }
+
+    /// Whether some node is a cloud's.
+    pub fn has_provider(&self) -> bool {
+        self.has_provider
     }
 
     /// Those of the nodes that have GPUs.
@@ -118,6 +153,16 @@ impl Catalog {
     /// Whether some node has a capacity of this resource, be it a GPU or not.
     pub fn has_resource(&self, resource: &str) -> bool {
         self.resources.contains(resource)
+    }
+
+    /// Whether some node has this resource, and no pool that tells of it.
+    pub fn has_outside_pools(&self, resource: &str) -> bool {
+        self.outside_pools.contains(resource)
+    }
+
+    /// Whether some node lists this resource at zero, as it does while the plugin is away.
+    pub fn may_return(&self, resource: &str) -> bool {
+        self.may_return.contains(resource)
     }
 
     /// The short name of each type of card in the cluster.

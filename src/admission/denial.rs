@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::misfit::Misfit;
 use super::placement::{MAX_AFFINITY_GROWTH, MAX_TERMS};
 use super::request::{CountError, Request, RequestError};
 use crate::api::keys::{ACCELERATOR, CONTAINER};
@@ -38,6 +39,8 @@ pub enum Denial {
     OverMaxCount { total: u64, allowed: u32, rule: usize },
     #[error(transparent)]
     NoNodeFits(#[from] Shortfall),
+    #[error("{0}. If a node that fits may come, an administrator can set policy.whenNoNodeFits to wait")]
+    Misfit(#[from] Misfit),
     #[error("a pod runs on one node, and no node can give {} together; put them in separate pods", some_requests(.0))]
     NotTogether(Vec<ContainerRequest>),
     #[error("these requests need more than {MAX_TERMS} node affinity terms; name fewer alternatives")]

@@ -1,31 +1,63 @@
-//! One GPU node, as far as a pod's `nodeName` and `nodeSelector` can tell it from others.
+//! One GPU node, as far as a pod's selection and tolerations can tell it from others.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use super::template::PodSpec;
-use crate::k8s::node::Node;
+use k8s_openapi::api::core::v1::Taint;
 
-/// A node may have hundreds of labels, so only their hashes are kept. A collision costs no more than a warning.
+use crate::k8s::affinity::Selectable;
+use crate::k8s::node::Node;
+use crate::k8s::taints;
+
+/// A node may have hundreds of labels, so only their hashes are kept.
 #[derive(Debug, PartialEq)]
 pub struct Host {
     name: String,
-    /// Sorted.
-    label_hashes: Vec<u64>,
+    /// The hashes of each key and its value, sorted.
+    labels: Vec<(u64, u64)>,
+    /// The hash of each key whose value is a number, and that number, sorted.
+    numbers: Vec<(u64, i64)>,
+    /// Only the permanent ones.
+    pub taints: Vec<Taint>,
 }
 
 impl Host {
     pub fn of(node: &Node) -> Self {
-        let mut label_hashes: Vec<_> = node.labels().iter().map(hash_of).collect();
-        label_hashes.sort_unstable();
-        Self { name: node.name().into(), label_hashes }
-    }
-
-    pub fn is_selected_by(&self, spec: &PodSpec) -> bool {
-        let has_label = |label| self.label_hashes.binary_search(&hash_of(label)).is_ok();
-        (spec.node_name.is_empty() || spec.node_name == self.name) && spec.node_selector.iter().all(has_label)
+        let as_number = |(key, value): (&String, &String)| Some((hash_of(key), value.parse().ok()?));
+        let mut host = Self {
+            name: node.name().into(),
+            labels: node.labels().iter().map(|(key, value)| (hash_of(key), hash_of(value))).collect(),
+            numbers: node.labels().iter().filter_map(as_number).collect(),
+            taints: node.spec.taints.iter().filter(|taint| taints::is_permanent(taint)).cloned().collect(),
+        };
+        host.labels.sort_unstable();
+        host.numbers.sort_unstable();
+        host
     }
 }
 
-fn hash_of(label: (&String, &String)) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(label)
+impl Selectable for Host {
+    fn node_name(&self) -> &str {
+        &self.name
+    }
+
+    fn has_key(&self, key: &str) -> bool {
+        look_up(&self.labels, key).is_some()
+    }
+
+    fn has_label(&self, key: &str, value: &str) -> bool {
+        look_up(&self.labels, key).is_some_and(|hash| hash == hash_of(value))
+    }
+
+    fn number_at(&self, key: &str) -> Option<i64> {
+        look_up(&self.numbers, key)
+    }
+}
+
+fn look_up<Value: Copy>(entries: &[(u64, Value)], key: &str) -> Option<Value> {
+    let position = entries.binary_search_by_key(&hash_of(key), |(key, _)| *key).ok()?;
+    Some(entries[position].1)
+}
+
+fn hash_of(text: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(text)
 }

@@ -6,11 +6,15 @@ use super::request::{CountError, whole_number};
 use super::site::Site;
 use super::template::Amount;
 use crate::api::nvidia_labels;
-use crate::gpu::{GpuType, ResourceName};
+use crate::gpu::{DEFAULT_RESOURCE, GpuType, Product, ResourceName};
 
 /// Vendors whose `<vendor>/gpu` is real, even while no such node is up. The chart's `_conditions.tpl` lists them too.
 const OTHER_VENDORS: [&str; 6] =
     ["amd.com", "intel.com", "gpu.intel.com", "mthreads.com", "metax-tech.com", "iluvatar.ai"];
+
+/// Parts of the names of devices that are no GPUs, such as nvidia.com/hostdev and networking.gke.io.networks/gpu-net.
+const OTHER_DEVICES: [&str; 10] =
+    ["network", "hostdev", "rdma", "roce", "sriov", "mlx", "mellanox", "/efa", "/fuse", "devices.kubevirt.io"];
 
 #[derive(Debug, PartialEq)]
 pub enum ResourceKind {
@@ -20,6 +24,8 @@ pub enum ResourceKind {
     Misnamed(GpuType),
     /// A GPU that is none of our business.
     ForeignGpu,
+    /// Perhaps another plugin's name for an NVIDIA GPU, or for a part of one. It may stand beside a resource of ours.
+    LikelyGpu,
     Other,
 }
 
@@ -35,15 +41,20 @@ impl ResourceKind {
             {
                 return Self::Served(resource);
             }
-            if !site.catalog.has_resource(name)
-                && let Some(gpu_type) = misnamed_type(&lower, site)
-            {
+            // On a site that has chosen another name, nodes list the default one at zero for good.
+            let is_listed =
+                site.catalog.has_resource(name) || (site.catalog.may_return(name) && name != DEFAULT_RESOURCE);
+            if !is_listed && let Some(gpu_type) = misnamed_type(&lower, site) {
                 return Self::Misnamed(gpu_type);
             }
         }
-        // Network devices come under names such as nvidia.com/hostdev and networking.gke.io.networks/gpu-net.
-        let is_gpu = lower.contains("gpu") && !lower.contains("network");
-        if is_gpu && !lower.starts_with(nvidia_labels::PREFIX) { Self::ForeignGpu } else { Self::Other }
+        if lower.contains("gpu") && !lower.contains("network") && !lower.starts_with(nvidia_labels::PREFIX) {
+            Self::ForeignGpu
+        } else if is_likely_gpu(&lower) || (site.policy.ignores(name) && !is_other_device(&lower)) {
+            Self::LikelyGpu
+        } else {
+            Self::Other
+        }
     }
 
     /// Whether it asks for NVIDIA's GPUs, under a right name or a wrong one.
@@ -58,7 +69,20 @@ fn is_served(name: &str, site: &Site) -> bool {
         || site.policy.declares_resource(name)
         || site.catalog.pools().any(|pool| pool.resource == *name)
         // On a site that has chosen another name, nvidia.com/gpu is a mistake to repair.
-        || (name != "nvidia.com/gpu" && nvidia_labels::is_gpu_resource(name))
+        || (name != DEFAULT_RESOURCE && nvidia_labels::is_gpu_resource(name))
+}
+
+/// As `nvidia.com/gpu-10gb`, `tencent.com/vcuda-core` and `nvidia.com/GA102GL_A10` are. `name` is in lower case.
+fn is_likely_gpu(name: &str) -> bool {
+    let Some((_, device)) = name.split_once('/') else {
+        return false;
+    };
+    let has_gpu_word = ["gpu", "cuda", "nvidia", "tesla", "rtx"].iter().any(|word| device.contains(word));
+    !is_other_device(name) && (has_gpu_word || Product::is_mentioned_in(device))
+}
+
+fn is_other_device(name: &str) -> bool {
+    OTHER_DEVICES.iter().any(|part| name.contains(part))
 }
 
 /// Reads `h100.com/gpu` and `nvidia_tesla_t4`, and near misses such as `nvidia.com/h100`. `name` is in lower case.

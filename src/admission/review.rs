@@ -76,7 +76,11 @@ fn plan_pod(pod: &PodTemplate, context: &Context, site: &Site) -> Result<Plan, D
     // Nobody would see a denial, and the Job would wait for ever.
     Ok(planned.unwrap_or_else(|denial| {
         let mut untranslated = Plan::default();
-        untranslated.warnings.add(Warning::NotTranslated(denial));
+        let warning = Warning::NotTranslated(denial);
+        if pod.annotation(RESOLVED).is_none() {
+            untranslated.annotations.insert(RESOLVED.into(), warning.as_note());
+        }
+        untranslated.warnings.add(warning);
         plan::with_isolation(untranslated, pod, context, site)
     }))
 }

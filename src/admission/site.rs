@@ -33,6 +33,11 @@ impl Site<'_> {
     pub fn knows(&self, gpu_type: &GpuType) -> bool {
         gpu_type.is_any() || self.policy.declares(gpu_type) || self.catalog.cards().any(|card| gpu_type.matches(card))
     }
+
+    /// Whether some nodes have GPUs, and nothing suggests that others may come.
+    pub fn has_all_its_nodes(&self) -> bool {
+        !self.catalog.offers().is_empty() && !self.catalog.has_provider() && self.policy.type_names().next().is_none()
+    }
 }
 
 impl Context<'_> {

@@ -13,7 +13,11 @@ use serde_json::Value;
 
 use super::annotations::is_users;
 use crate::k8s::Labels;
+use crate::k8s::affinity::Term;
 use crate::k8s::demand::Role;
+
+/// Node labels that say nothing of GPUs.
+const SYSTEM_LABELS: [&str; 2] = ["kubernetes.io/os", "kubernetes.io/arch"];
 
 /// Quantities by resource name. A manifest written by hand may have them as numbers.
 pub type Quantities = BTreeMap<String, Value>;
@@ -56,6 +60,7 @@ pub struct PodSpec {
     pub containers: Vec<Container>,
     pub init_containers: Vec<Container>,
     pub ephemeral_containers: Vec<Container>,
+    pub scheduler_name: String,
     pub node_name: String,
     pub node_selector: Labels,
     pub affinity: Option<Affinity>,
@@ -246,8 +251,16 @@ impl PodSpec {
         }
     }
 
+    /// Whether it chooses among nodes in a way that may be about their GPUs.
     pub fn selects_nodes(&self) -> bool {
-        !self.node_name.is_empty() || !self.node_selector.is_empty() || !self.required_terms().is_empty()
+        let is_telling = |key: &str| !SYSTEM_LABELS.contains(&key.trim_start_matches("beta."));
+        let has_telling_key = |term: &Value| {
+            let on_labels = Term::from_list(&term["matchExpressions"]);
+            term.get("matchFields").is_some() || on_labels.requirements().iter().any(|one| is_telling(&one.key))
+        };
+        !self.node_name.is_empty()
+            || self.node_selector.keys().any(|key| is_telling(key))
+            || self.required_terms().iter().any(has_telling_key)
     }
 }
 

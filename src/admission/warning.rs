@@ -15,22 +15,21 @@ pub enum Warning {
     /// With the kind of the object.
     #[display("{ACCELERATOR} does nothing on the {_0} itself; move it to the pod template")]
     MisplacedRequest(String),
-    #[display("no node offers {}, and it names no GPU type here, so the pod may wait for ever", quoted(_0))]
-    UnknownResource(String),
     /// With the name of the resource.
     #[display("{_0} is set to 0 beside another GPU resource, since it looks like the default of a LimitRange")]
     TakenForDefault(String),
     #[display("no node that is up can give \"{_0}\", so the pod waits for one to come")]
     WaitsForNode(Request),
+    /// With the cause and the remedy.
+    #[display("no node that is up can run the pod: {_0}")]
+    NoNodeFits(String),
     #[display(
-        "the nodeName {} names no node that can give \"{request}\", so the pod will fail or get no GPU; leave it out",
-        quoted(node)
+        "container {} gets {count} MIG slices, and a CUDA process may see only one; divide them with gpuslot-run",
+        quoted(container)
     )]
-    NamedNodeFallsShort { node: String, request: Request },
-    #[display("no node that is up and matches the nodeSelector can give \"{_0}\", so the pod waits for one to come")]
-    SelectedNodesFallShort(Request),
+    SeveralSlices { container: String, count: u32 },
     #[display("the site's default type is skipped: {_0}")]
-    DefaultTypeSkipped(Denial),
+    DefaultTypeSkipped(String),
     /// The pod is admitted as it stands, since nobody would see a denial.
     #[display("{_0}")]
     NotTranslated(Denial),
@@ -50,6 +49,13 @@ pub enum Warning {
     JobKeepsItsGpus(String),
 }
 
+impl Warning {
+    /// As it is written in `gpuslot.io/resolved`.
+    pub fn as_note(&self) -> String {
+        format!("warning: {self}")
+    }
+}
+
 #[derive(Debug, PartialEq, derive_more::Display)]
 pub enum PrivilegedRemedy {
     #[display("use the UUIDs of its allocation")]
@@ -61,7 +67,7 @@ pub enum PrivilegedRemedy {
 }
 
 /// Distinct warnings, and no more than the API server keeps.
-#[derive(Debug, Default, derive_more::Deref)]
+#[derive(Debug, Default, derive_more::Deref, derive_more::IntoIterator)]
 pub struct Warnings(Vec<Warning>);
 
 impl Warnings {

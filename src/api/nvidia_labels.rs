@@ -8,28 +8,20 @@ use crate::k8s::Labels;
 use crate::k8s::node::Node;
 
 pub const PREFIX: &str = "nvidia.com/";
-/// On every node whose GPUs have been labelled.
-pub const COUNT_LABEL: &str = "nvidia.com/gpu.count";
 
-/// One for each of NVIDIA's GPU resources that the node has.
+/// One for each of NVIDIA's GPU resources that the node has. Labels outlive GPUs, so they alone make none.
 pub fn pools(node: &Node) -> Vec<Pool> {
     let labels = node.labels();
+    let names = || node.status.capacity.keys().filter(|name| is_gpu_resource(name));
+    // Kubelet zeroes a name while its plugin is away, and for good once the plugin serves the GPUs under another.
+    let is_plugin_away = names().all(|name| node.capacity(name) < 1.0);
     let mut pools = Vec::new();
-    for name in node.status.capacity.keys().filter(|name| is_gpu_resource(name)) {
-        let count = match node.capacity(name) as u32 {
-            // Kubelet zeroes the capacity while a plugin is away; the GPUs are still there.
-            0 => parsed(labels, &format!("{name}.count")),
-            capacity => Some(capacity),
-        };
-        if let (Ok(resource), Some(count)) = (name.parse(), count) {
+    for name in names() {
+        let count =
+            if is_plugin_away { parsed(labels, &format!("{name}.count")) } else { Some(node.capacity(name) as u32) };
+        if let (Ok(resource), Some(count @ 1..)) = (name.parse(), count) {
             pools.push(pool(resource, count, labels));
         }
-    }
-    // The labels may be there before a plugin has ever registered.
-    if pools.is_empty()
-        && let Some(count) = parsed(labels, COUNT_LABEL)
-    {
-        pools.push(pool(ResourceName::default(), count, labels));
     }
     pools
 }

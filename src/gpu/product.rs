@@ -31,6 +31,14 @@ impl Product {
         Self::all().iter().find(|product| product.key == key)
     }
 
+    /// Whether a text names some family, as `GA102GL_A10` and `rtx-3090` do.
+    pub fn is_mentioned_in(text: &str) -> bool {
+        let words = telling_words(text);
+        let whole = words.concat();
+        let is_whole = |family: &str| whole.trim_start_matches("rtx") == family.trim_start_matches("rtx");
+        Self::all().iter().any(|product| is_whole(product.family) || words.iter().any(|word| word == product.family))
+    }
+
     fn read(row: &'static str) -> Option<Self> {
         let cells: Vec<_> = row.split('|').map(str::trim).collect();
         let [name, family, form, sold_gb, other_words] = cells.try_into().ok()?;

@@ -28,6 +28,15 @@ struct SelectorTerm {
     on_fields: Term,
 }
 
+/// What a selection looks at in a node.
+pub trait Selectable {
+    fn node_name(&self) -> &str;
+    fn has_key(&self, key: &str) -> bool;
+    fn has_label(&self, key: &str, value: &str) -> bool;
+    /// The value of a label, if it is a whole number.
+    fn number_at(&self, key: &str) -> Option<i64>;
+}
+
 /// The part of a pod's selection that a node fails.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mismatch {
@@ -60,25 +69,45 @@ fn with_values(key: &str, operator: &str, values: impl IntoIterator<Item = impl 
     NodeSelectorRequirement { key: key.into(), operator: operator.into(), values: Some(values) }
 }
 
-/// `value` is the node's label, or its field. An operator that we do not know holds nowhere.
-fn holds(requirement: &NodeSelectorRequirement, value: Option<&String>) -> bool {
+/// An operator that we do not know holds nowhere.
+fn holds_for_labels(requirement: &NodeSelectorRequirement, node: &impl Selectable) -> bool {
+    let key = &requirement.key;
     let values = requirement.values.as_deref().unwrap_or_default();
-    let is_listed = value.is_some_and(|value| values.contains(value));
+    let is_listed = || values.iter().any(|value| node.has_label(key, value));
+    let against_bound = || Some(node.number_at(key)?.cmp(&values.first()?.parse().ok()?));
     match requirement.operator.as_str() {
-        "In" => is_listed,
-        "NotIn" => !is_listed,
-        "Exists" => value.is_some(),
-        "DoesNotExist" => value.is_none(),
-        "Gt" => compare_numbers(value, values.first()) == Some(Ordering::Greater),
-        "Lt" => compare_numbers(value, values.first()) == Some(Ordering::Less),
+        "In" => is_listed(),
+        "NotIn" => !is_listed(),
+        "Exists" => node.has_key(key),
+        "DoesNotExist" => !node.has_key(key),
+        "Gt" => against_bound() == Some(Ordering::Greater),
+        "Lt" => against_bound() == Some(Ordering::Less),
         _ => false,
     }
 }
 
-fn compare_numbers(value: Option<&String>, bound: Option<&String>) -> Option<Ordering> {
-    let value: i64 = value?.parse().ok()?;
-    let bound: i64 = bound?.parse().ok()?;
-    Some(value.cmp(&bound))
+/// The only field that a term can name is the node's name.
+fn holds_for_fields(requirement: &NodeSelectorRequirement, node: &impl Selectable) -> bool {
+    let is_listed = requirement.values.iter().flatten().any(|name| name == node.node_name());
+    requirement.operator == if is_listed { "In" } else { "NotIn" }
+}
+
+impl Selectable for Node {
+    fn node_name(&self) -> &str {
+        self.name()
+    }
+
+    fn has_key(&self, key: &str) -> bool {
+        self.labels().contains_key(key)
+    }
+
+    fn has_label(&self, key: &str, value: &str) -> bool {
+        self.labels().get(key).is_some_and(|own| own == value)
+    }
+
+    fn number_at(&self, key: &str) -> Option<i64> {
+        self.labels().get(key)?.parse().ok()
+    }
 }
 
 /// k8s-openapi gives its types no order.
@@ -98,6 +127,10 @@ impl Term {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn selects(&self, node: &impl Selectable) -> bool {
+        self.0.iter().all(|requirement| holds_for_labels(requirement, node))
     }
 
     /// The term that holds where both do.
@@ -160,10 +193,16 @@ impl<'a> Selection<'a> {
         Self { node_selector, terms: terms.iter().map(read).collect() }
     }
 
+    /// How many keys and values its terms have.
+    pub fn size(&self) -> usize {
+        let requirements = self.terms.iter().flat_map(|term| term.on_labels.0.iter().chain(&term.on_fields.0));
+        self.terms.len() + requirements.map(|one| 1 + one.values.as_ref().map_or(0, Vec::len)).sum::<usize>()
+    }
+
     /// `None` if the node is selected.
-    pub fn obstacle(&self, node: &Node) -> Option<Mismatch> {
+    pub fn obstacle(&self, node: &impl Selectable) -> Option<Mismatch> {
         for (key, value) in self.node_selector.into_iter().flatten() {
-            if node.labels().get(key) != Some(value) {
+            if !node.has_label(key, value) {
                 return Some(Mismatch::NodeSelector);
             }
         }
@@ -175,13 +214,12 @@ impl<'a> Selection<'a> {
 }
 
 impl SelectorTerm {
-    /// An empty term selects no node. The only field that a term can name is the node's name.
-    fn selects(&self, node: &Node) -> bool {
+    /// An empty term selects no node.
+    fn selects(&self, node: &impl Selectable) -> bool {
         if self.on_labels.is_empty() && self.on_fields.is_empty() {
             return false;
         }
-        let labels_match = self.on_labels.0.iter().all(|one| holds(one, node.labels().get(&one.key)));
-        labels_match && self.on_fields.0.iter().all(|one| holds(one, node.metadata.name.as_ref()))
+        self.on_labels.selects(node) && self.on_fields.0.iter().all(|one| holds_for_fields(one, node))
     }
 }
 

@@ -22,6 +22,9 @@ pub struct Node {
 pub struct Spec {
     pub unschedulable: bool,
     pub taints: Vec<v1::Taint>,
+    /// Set by a cloud, which may add more nodes.
+    #[serde(rename = "providerID")]
+    pub provider_id: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

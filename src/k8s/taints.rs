@@ -7,9 +7,12 @@ const CONDITION_PREFIX: &str = "node.kubernetes.io/";
 
 /// The first taint that keeps a pod with these tolerations off the node for good.
 pub fn untolerated<'a>(taints: &'a [Taint], tolerations: &[Toleration]) -> Option<&'a Taint> {
-    let is_permanent = |taint: &Taint| taint.effect != "PreferNoSchedule" && !taint.key.starts_with(CONDITION_PREFIX);
     let is_tolerated = |taint: &Taint| tolerations.iter().any(|toleration| tolerates(toleration, taint));
     taints.iter().find(|taint| is_permanent(taint) && !is_tolerated(taint))
+}
+
+pub fn is_permanent(taint: &Taint) -> bool {
+    taint.effect != "PreferNoSchedule" && !taint.key.starts_with(CONDITION_PREFIX)
 }
 
 /// Tolerates the `NoSchedule` taint with this key, whatever its value.

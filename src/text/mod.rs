@@ -17,6 +17,15 @@ pub fn quoted(text: &str) -> String {
     }
 }
 
+/// A few names, and how many more there are.
+pub fn some_of(names: &[&str]) -> String {
+    const MAX_SHOWN: usize = 8;
+    match names.split_at_checked(MAX_SHOWN) {
+        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
 /// With nothing left that a terminal would act on.
 pub fn printable(text: &str) -> String {
     let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

@@ -141,6 +141,5 @@ fn a_task_tolerates_the_gpu_taint_and_keeps_its_own_affinity() {
         annotated(name, "l40s").with("/spec/affinity", json!({"nodeAffinity": required}))
     };
     assert_eq!(lab.start(&on("right", "l40s")).get("GPUSLOT_COUNT"), Some("1"));
-    lab.create(&on("wrong", "a100"));
-    lab.await_unschedulable("wrong");
+    lab.dry_run(&on("wrong", "a100")).fails_with("its node affinity excludes every node");
 }

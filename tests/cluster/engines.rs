@@ -40,7 +40,7 @@ fn workspace(lab: &mut Lab, namespace: &str) -> (PathBuf, String) {
 }
 
 /// Starts it as its own launcher would, which cannot be used without a network.
-fn nextflow(folder: &str, variables: &str, arguments: &str) -> String {
+fn try_nextflow(folder: &str, variables: &str, arguments: &str) -> Outcome {
     let opens = [
         "java.lang",
         "java.io",
@@ -55,7 +55,25 @@ fn nextflow(folder: &str, variables: &str, arguments: &str) -> String {
     let opens = opens.map(|package| format!("--add-opens=java.base/{package}=ALL-UNNAMED")).join(" ");
     let variables = format!("{variables} NXF_HOME={folder}/home NXF_OFFLINE=true NXF_ANSI_LOG=false");
     let java = format!("java {opens} -cp {} nextflow.cli.Launcher", installed("nextflow/*"));
-    words("env", &format!("-C {folder} {variables} {java} run {arguments}")).ok()
+    words("env", &format!("-C {folder} {variables} {java} run {arguments}"))
+}
+
+fn nextflow(folder: &str, variables: &str, arguments: &str) -> String {
+    try_nextflow(folder, variables, arguments).ok()
+}
+
+#[test]
+#[ignore = "needs the engines: make test-engines"]
+fn nextflow_stops_at_a_task_that_asks_for_more_gpus_than_any_node_has() {
+    let mut lab = Lab::alone(&[]);
+    let namespace = lab.namespace.clone();
+    let (_, data) = workspace(&mut lab, &namespace);
+    for kind in ["Pod", "Job"] {
+        let arguments = format!("main.nf -c too-many.config --namespace {namespace} --kind {kind} --data {data}");
+        let stopped = try_nextflow(&data, "", &arguments);
+        let cause = "no node can give 8 of nvidia.com/gpu: the most on one node is 4, so ask for 4 or fewer";
+        assert!(stopped.code == Some(1) && stopped.out.contains(cause), "{stopped:?}");
+    }
 }
 
 #[test]

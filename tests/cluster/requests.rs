@@ -2,6 +2,7 @@
 
 mod later_webhooks;
 mod limit_ranges;
+mod waiting;
 
 use serde_json::{Value, json};
 
@@ -39,7 +40,7 @@ fn assert_nextflows_requests_work(lab: &Lab) {
         (GPU, 1, Some(1), Ok("nvidia.com/gpu=1".into())),
         ("h100.com/gpu", 4, Some(4), Ok(h100s(4))),
         ("nvidia-tesla-k80.com/gpu", 4, Some(4), Err("no node has GPUs of type \"k80\"")),
-        ("amd.com/gpu", 1, Some(1), Ok("amd.com/gpu=1".into())),
+        ("amd.com/gpu", 1, Some(1), Err("no node offers \"amd.com/gpu\"")),
         ("nvidia.com/mig-1g.10gb", 1, Some(1), Ok("nvidia.com/mig-1g.10gb=1".into())),
         ("1g.10gb/gpu", 1, Some(1), Ok("nvidia.com/mig-1g.10gb=1 node/spare".into())),
         ("H100.com/gpu", 1, Some(1), Ok(h100s(1))),

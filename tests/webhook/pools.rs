@@ -33,16 +33,19 @@ fn pools_that_cannot_be_used_are_skipped_and_logged() {
 }
 
 #[test]
-fn the_warning_of_a_node_selector_follows_the_nodes_labels() {
+fn the_verdict_on_a_node_selector_follows_the_nodes_labels_and_provider() {
     let api = cluster("{}");
-    let pools = json!([{"count": 1, "cards": [{"model": "NVIDIA L4"}]}]).to_string();
-    api.merge("/api/v1/nodes/l4", &json!({"metadata": {"annotations": {"gpuslot.io/pools": pools}}}));
+    api.merge("/api/v1/nodes/l4", &json!({"status": {"capacity": {"nvidia.com/gpu": "1"}}}));
     let replica = Replica::ready(&api);
     let mut review = review_of(1);
     review["request"]["object"]["spec"]["nodeSelector"] = json!({"zone": "a"});
-    let is_warned = || replica.review(&review).body.contains("matches the nodeSelector");
-    assert!(is_warned());
+    let has = |text: &str| replica.review(&review).body.contains(text);
+    assert!(has("its nodeSelector excludes") && has(r#""allowed":false"#));
+
+    api.merge("/api/v1/nodes/cpu", &json!({"spec": {"providerID": "aws:///zone/i-1"}}));
+    until_eq(|| has(r#""allowed":true"#), true);
+    assert!(has("its nodeSelector excludes"));
 
     api.merge("/api/v1/nodes/l4", &json!({"metadata": {"labels": {"zone": "a"}}}));
-    until_eq(is_warned, false);
+    until_eq(|| has("its nodeSelector excludes"), false);
 }

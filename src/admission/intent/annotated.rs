@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::gpu_resources::ResourcesByContainer;
 use crate::admission::denial::Denial;
 use crate::admission::engines::{Engine, working_container};
+use crate::admission::platforms::users_container;
 use crate::admission::request::{Request, tidy};
 use crate::admission::template::{PodTemplate, Position};
 use crate::api::keys::{ACCELERATOR, CONTAINER, FOR_CONTAINER};
@@ -36,12 +37,13 @@ pub fn requests(
     if let Some(main) = main_container(pod, engine)? {
         targets.retain(|position| *position == main);
     } else if !annotated.request.is_none() {
+        let users = users_container(pod).filter(|position| targets.contains(position));
         targets.retain(|position| resources[position].asks());
         if targets.len() > 1 {
             targets.retain(|position| resources[position].user_asks());
         }
         if targets.len() != 1 {
-            return Err(Denial::AmbiguousContainer { containers: container_names(pod) });
+            targets = vec![users.ok_or_else(|| Denial::AmbiguousContainer { containers: container_names(pod) })?];
         }
     }
     for position in targets {

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use super::limit_range::Defaults;
 use crate::admission::denial::Denial;
 use crate::admission::engines::Engine;
+use crate::admission::platforms::is_virtual_machine;
 use crate::admission::request::CountError;
 use crate::admission::resources::{ResourceKind, count_in, count_of};
 use crate::admission::site::Site;
-use crate::admission::template::{Amount, Container, Position};
+use crate::admission::template::{Amount, Container, PodTemplate, Position};
 use crate::gpu::{GpuType, ResourceName};
 
 pub type ResourcesByContainer = BTreeMap<Position, GpuResources>;
@@ -19,8 +20,6 @@ pub struct GpuResources {
     pub entries: Vec<Entry>,
     /// A GPU resource that it asks for, and that is not ours.
     pub foreign: Option<String>,
-    /// One that looks like a type, and is none that the cluster has.
-    pub unknown: Option<String>,
     /// One that is taken for a LimitRange's default, though the pod's record does not list it.
     pub presumed_default: Option<String>,
 }
@@ -48,7 +47,7 @@ pub enum Meaning {
 }
 
 impl GpuResources {
-    pub fn of(container: &Container, engine: Option<Engine>, site: &Site) -> Self {
+    pub fn of(container: &Container, pod: &PodTemplate, engine: Option<Engine>, site: &Site) -> Self {
         let mut resources = Self::default();
         for amount in container.amounts() {
             let name = amount.resource;
@@ -56,16 +55,14 @@ impl GpuResources {
                 ResourceKind::Served(resource) => {
                     resources.entries.push(Entry::new(amount, Meaning::Resource(resource)))
                 }
-                ResourceKind::Misnamed(gpu_type) if is_surely_ours(name, engine) || site.knows(&gpu_type) => {
+                ResourceKind::Misnamed(gpu_type)
+                    if !is_virtual_machine(pod) && (is_surely_ours(name, engine) || site.knows(&gpu_type)) =>
+                {
                     resources.entries.push(Entry::new(amount, Meaning::Type(gpu_type)));
                 }
-                ResourceKind::Other => {}
+                ResourceKind::LikelyGpu | ResourceKind::Other => {}
                 _ if count_of(amount) == Ok(0) => {}
-                ResourceKind::Misnamed(_) => {
-                    resources.foreign = Some(name.into());
-                    resources.unknown = Some(name.into());
-                }
-                ResourceKind::ForeignGpu => resources.foreign = Some(name.into()),
+                ResourceKind::Misnamed(_) | ResourceKind::ForeignGpu => resources.foreign = Some(name.into()),
             }
         }
         resources

@@ -1,4 +1,4 @@
-//! The second stage: what a pod asks for, before any node is looked at.
+//! The second stage: what a pod asks for.
 //!
 //! Field by field the annotation wins, then the container's own resources. What the site's rules say is kept beside
 //! that, since whether a default holds depends on the nodes.
@@ -83,7 +83,7 @@ fn gpu_resources(pod: &PodTemplate, engine: Option<Engine>, site: &Site) -> Reso
     let mut by_container = ResourcesByContainer::new();
     for position in pod.positions() {
         let container = pod.container(position);
-        let mut resources = GpuResources::of(container, engine, site);
+        let mut resources = GpuResources::of(container, pod, engine, site);
         if let Some(defaults) = &defaults {
             resources.note_defaults(&container.name, defaults, site);
         }
@@ -101,9 +101,6 @@ fn oddities(pod: &PodTemplate, resources: &ResourcesByContainer) -> Warnings {
         }
     }
     for container in resources.values() {
-        if let Some(name) = &container.unknown {
-            warnings.add(Warning::UnknownResource(name.clone()));
-        }
         if let Some(name) = &container.presumed_default {
             warnings.add(Warning::TakenForDefault(name.clone()));
         }

@@ -1,12 +1,13 @@
 //! Which resource and which nodes each container gets, and whether one node can serve them all.
 
-use std::collections::BTreeSet;
-
 use crate::admission::catalog::NodeOffer;
 use crate::admission::denial::{ContainerRequest, Denial};
+use crate::admission::fit::{Holding, Needs};
 use crate::admission::intent::{Ask, Intent};
+use crate::admission::misfit::Misfit;
 use crate::admission::placement::{MAX_TERMS, Placement};
-use crate::admission::resolve::{Fit, Resolution, resolve};
+use crate::admission::policy::WhenNoNodeFits;
+use crate::admission::resolve::{Fit, Resolution, awaited, resolve};
 use crate::admission::site::Site;
 use crate::admission::source::Source;
 use crate::admission::template::PodSpec;
@@ -29,14 +30,13 @@ pub struct Grants<'a> {
     pub placement: Placement,
 }
 
-/// Denies what the policy forbids or no node could serve.
+/// Denies what the policy forbids, and a request that no node could meet. The pod as a whole is judged later.
 pub fn grants<'a>(intent: &Intent, site: &Site<'a>, warnings: &mut Warnings) -> Result<Grants<'a>, Denial> {
     check_max_count(intent)?;
     let mut grants = Grants::default();
     for ask in intent.asks() {
         grants.add(ask.clone(), resolution_of(ask, site)?)?;
     }
-    check_together(&grants.each, site)?;
 
     // A default never makes a pod fail: where it cannot be met, the pod goes without.
     if let Some(default) = intent.rules.default_type
@@ -44,52 +44,33 @@ pub fn grants<'a>(intent: &Intent, site: &Site<'a>, warnings: &mut Warnings) -> 
         && !intent.pod.spec.selects_nodes()
     {
         match with_default_type(intent, default.value, default.rule, site) {
-            Ok(typed) => grants = typed,
-            Err(denial) => warnings.add(Warning::DefaultTypeSkipped(denial)),
+            Ok(typed) => match typed.misfit_under_rules(intent, site) {
+                Some(misfit) => warnings.add(Warning::DefaultTypeSkipped(misfit.to_string())),
+                None => grants = typed,
+            },
+            Err(denial) => warnings.add(Warning::DefaultTypeSkipped(denial.to_string())),
         }
     }
-    for grant in &grants.each {
-        if !matches!(grant.resolution.fit, Fit::Now) {
-            warnings.add(Warning::WaitsForNode(grant.ask.request.clone()));
+    for Grant { ask, resolution } in &grants.each {
+        if ask.count() > 1 && !resolution.pools.is_empty() && resolution.pools.iter().all(|pool| pool.is_sliced()) {
+            warnings.add(Warning::SeveralSlices { container: ask.container.clone(), count: ask.count() });
         }
-    }
-    if let Some(warning) = misfit(&grants.each, &intent.pod.spec, site) {
-        warnings.add(warning);
     }
     Ok(grants)
 }
 
-/// A warning if the nodes that the pod names cannot serve it. It is no denial, since such a node may be starting.
-fn misfit(grants: &[Grant], spec: &PodSpec, site: &Site) -> Option<Warning> {
-    let is_bound = !spec.node_name.is_empty();
-    // A plain limit with a selector is the usual way to wait for a pool that scales from zero.
-    let needs_check = |grant: &&Grant| {
-        is_bound
-            || (!spec.node_selector.is_empty() && !grant.ask.is_plain() && matches!(grant.resolution.fit, Fit::Now))
-    };
-    let mut to_check = grants.iter().filter(needs_check).peekable();
-    to_check.peek()?;
-    let offers: BTreeSet<_> = site.catalog.offers_selected_by(spec).collect();
-    let unmet = to_check.find(|grant| !offers.iter().any(|offer| serves(offer, grant)))?;
-    let request = unmet.ask.request.clone();
-    Some(if is_bound {
-        Warning::NamedNodeFallsShort { node: spec.node_name.clone(), request }
-    } else {
-        Warning::SelectedNodesFallShort(request)
-    })
-}
-
-fn serves(offer: &NodeOffer, Grant { ask, resolution }: &Grant) -> bool {
-    let Some(pool) = offer.pool(&resolution.resource) else {
-        return false;
-    };
-    pool.count >= ask.count() && (resolution.names_nodes || resolution.pools.contains(&pool))
-}
-
 fn resolution_of<'a>(ask: &Ask, site: &Site<'a>) -> Result<Resolution<'a>, Denial> {
-    match &ask.own_resource {
-        Some(resource) if ask.is_plain() => Ok(Resolution::as_written(resource, site)),
-        _ => Ok(resolve(&ask.request, ask.chosen_resource(&site.settings.resource), site)?),
+    if let Some(resource) = &ask.own_resource
+        && ask.is_plain()
+    {
+        return Ok(Resolution::as_written(resource, site));
+    }
+    let chosen_resource = ask.chosen_resource(&site.settings.resource);
+    match resolve(&ask.request, chosen_resource, site) {
+        Err(shortfall) if site.policy.when_no_node_fits == WhenNoNodeFits::Wait => {
+            Ok(awaited(&ask.request, chosen_resource, shortfall, site))
+        }
+        resolved => Ok(resolved?),
     }
 }
 
@@ -108,6 +89,50 @@ impl<'a> Grants<'a> {
         }
         self.each.push(Grant { ask, resolution });
         Ok(())
+    }
+
+    /// Of a pod with this spec, before the placement is added.
+    pub fn needs<'s>(&self, spec: &'s PodSpec) -> Needs<'s> {
+        let mut holdings = Vec::new();
+        for Grant { ask, resolution } in &self.each {
+            holdings.push(Holding { role: ask.role, resource: &resolution.resource, count: ask.count() });
+        }
+        Needs::new(spec, &holdings)
+    }
+
+    /// Denies types that no one node has.
+    pub fn check_together(&self, site: &Site) -> Result<(), Denial> {
+        let grants = &self.each;
+        let is_as_written = grants.iter().all(|grant| grant.ask.is_plain() && grant.ask.request.types.is_empty());
+        let is_open_ended = grants.iter().any(|grant| grant.resolution.is_open_ended);
+        if grants.len() < 2 || is_as_written || is_open_ended {
+            return Ok(());
+        }
+        if site.catalog.offers().iter().any(|offer| serves_all(offer, grants)) {
+            return Ok(());
+        }
+        let request_of = |grant: &Grant| ContainerRequest {
+            container: grant.ask.container.clone(),
+            request: grant.ask.request.clone(),
+        };
+        Err(Denial::NotTogether(grants.iter().map(request_of).collect()))
+    }
+
+    /// What would keep the pod off every node for good, with the node selector of the site's rules too.
+    fn misfit_under_rules(&self, intent: &Intent, site: &Site) -> Option<Misfit> {
+        let spec = &intent.pod.spec;
+        let has_selection = !spec.node_selector.is_empty() || !spec.required_terms().is_empty();
+        // The rules may well be for a pool that has no node up.
+        let may_come = !has_selection && !site.has_all_its_nodes();
+        if may_come || self.each.iter().any(|grant| !matches!(grant.resolution.fit, Fit::Now)) {
+            return None;
+        }
+        let mut placement = self.placement.clone();
+        for (&key, wanted) in &intent.rules.node_selector {
+            placement.node_selector.insert(key.into(), wanted.value.into());
+        }
+        let misfit = self.needs(spec).placed(&placement).misfit(site.catalog);
+        misfit.filter(|misfit| !misfit.may_pass())
     }
 }
 
@@ -128,20 +153,6 @@ fn check_max_count(intent: &Intent) -> Result<(), Denial> {
         }
         _ => Ok(()),
     }
-}
-
-fn check_together(grants: &[Grant], site: &Site) -> Result<(), Denial> {
-    let is_as_written = grants.iter().all(|grant| grant.ask.is_plain() && grant.ask.request.types.is_empty());
-    let is_open_ended = grants.iter().any(|grant| grant.resolution.is_open_ended);
-    if grants.len() < 2 || is_as_written || is_open_ended {
-        return Ok(());
-    }
-    if site.catalog.offers().iter().any(|offer| serves_all(offer, grants)) {
-        return Ok(());
-    }
-    let request_of =
-        |grant: &Grant| ContainerRequest { container: grant.ask.container.clone(), request: grant.ask.request.clone() };
-    Err(Denial::NotTogether(grants.iter().map(request_of).collect()))
 }
 
 fn serves_all(offer: &NodeOffer, grants: &[Grant]) -> bool {
@@ -177,6 +188,6 @@ fn with_default_type<'a>(
         }
         typed.add(ask, resolution)?;
     }
-    check_together(&typed.each, site)?;
+    typed.check_together(site)?;
     Ok(typed)
 }

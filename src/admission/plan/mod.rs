@@ -10,6 +10,7 @@ mod record;
 mod requests;
 mod revision;
 mod run_mount;
+mod verdict;
 
 use std::collections::BTreeSet;
 

@@ -1,5 +1,6 @@
 //! Planning what the requests of a new pod or template need: resources, placement and annotations.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use serde_json::json;
@@ -7,12 +8,15 @@ use serde_json::json;
 use super::changes::{Gpus, Plan, RuleOutcome};
 use super::grants::{Grant, Grants, grants};
 use super::record::Record;
+use super::verdict;
 use crate::admission::denial::Denial;
+use crate::admission::fit::foreign_gpus;
 use crate::admission::intent::{ContainerIntent, Intent, Wants};
 use crate::admission::placement::Placement;
 use crate::admission::site::Site;
 use crate::admission::source::Source;
 use crate::admission::template::PodTemplate;
+use crate::admission::warning::{Warning, Warnings};
 use crate::api::keys::{CONTAINER, PLACEMENT, RESOLVED};
 use crate::gpu::DEFAULT_RESOURCE;
 use crate::k8s::taints::toleration_of;
@@ -62,26 +66,55 @@ struct Translation {
 fn translate(mut intent: Intent, site: &Site) -> Result<Translation, Denial> {
     let pod = intent.pod;
     let mut plan = Plan { warnings: std::mem::take(&mut intent.warnings), ..Plan::default() };
-    if intent.containers.is_empty() {
+    let foreign = foreign_gpus(pod, site);
+    if intent.containers.is_empty() && foreign.is_empty() {
         return Ok(Translation { plan, placement: Placement::default() });
     }
-    let Grants { each: grants, mut placement } = grants(&intent, site, &mut plan.warnings)?;
+    let mut grants = grants(&intent, site, &mut plan.warnings)?;
+    let mut placement = std::mem::take(&mut grants.placement);
     plan.rule_outcomes = apply_rules(&intent, &mut placement);
-    plan_containers(&mut plan, &intent, &grants);
-    remember_requests(&mut plan, &intent, &grants);
+    plan_containers(&mut plan, &intent, &grants.each);
+    remember_requests(&mut plan, &intent, &grants.each);
 
     // Installing gpuslot must change nothing in a pod that has no need of it.
     let rewrites = plan.changes_resources() || !plan.annotations.is_empty();
-    let is_involved = intent.is_annotated || intent.engine.is_some() || rewrites || !placement.is_empty();
+    let is_task = intent.engine.is_some() && !intent.containers.is_empty();
+    let is_involved = intent.is_annotated || is_task || rewrites || !placement.is_empty();
     if is_involved {
-        tolerate_gpu_taints(&mut placement, &grants);
-        plan.placement = placement.lacking_in(&pod.spec);
-        // A second pass would name other sources, and must leave the first one's words.
-        if rewrites || !plan.placement.is_empty() || pod.annotation(RESOLVED).is_none() {
-            plan.annotate(pod, RESOLVED, &plan.summary());
-        }
+        tolerate_gpu_taints(&mut placement, &grants.each);
+    }
+    let waits = why_it_waits(&intent, &grants, &placement, foreign, site)?;
+    plan.placement = placement.lacking_in(&pod.spec);
+
+    // A second pass would name other sources, and must leave the first one's words.
+    let is_first_pass = rewrites || !plan.placement.is_empty() || pod.annotation(RESOLVED).is_none();
+    if is_first_pass && (is_involved || !waits.is_empty()) {
+        // Most engines drop warnings, and their users can read them here.
+        let summary = (!intent.containers.is_empty()).then(|| plan.summary());
+        let words: Vec<_> = summary.into_iter().chain(waits.iter().map(Warning::as_note)).collect();
+        plan.annotate(pod, RESOLVED, &words.join("; "));
+    }
+    for warning in waits {
+        plan.warnings.add(warning);
     }
     Ok(Translation { plan, placement })
+}
+
+fn why_it_waits(
+    intent: &Intent,
+    grants: &Grants,
+    placement: &Placement,
+    foreign: BTreeSet<&str>,
+    site: &Site,
+) -> Result<Warnings, Denial> {
+    let mut placement = Cow::Borrowed(placement);
+    if intent.pod.owner.is_some() {
+        // Many API servers add these to each pod that is made of a template.
+        tolerate_gpu_taints(placement.to_mut(), &grants.each);
+    }
+    let mut needs = grants.needs(&intent.pod.spec).placed(&placement);
+    needs.foreign = foreign;
+    verdict::judge(intent, grants, &needs, site)
 }
 
 /// Adds what the site's rules say. The pod's own node selector keys and runtime class win.

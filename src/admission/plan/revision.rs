@@ -12,6 +12,7 @@ use super::requests::for_template;
 use crate::admission::annotations::is_request;
 use crate::admission::denial::Denial;
 use crate::admission::intent::{Ask, intent};
+use crate::admission::misfit::Misfit;
 use crate::admission::placement::Placement;
 use crate::admission::request::Request;
 use crate::admission::site::{Context, Site};
@@ -142,7 +143,11 @@ impl Revision {
         if removes_affinity {
             self.template.spec.remove_required_affinity();
         }
-        let fresh = for_template(intent(&self.template, context, site)?, site)?;
+        let has_earlier_terms = !earlier.terms.is_empty() && earlier.lacking_in(&self.template.spec).terms.is_empty();
+        let fresh = match for_template(intent(&self.template, context, site)?, site) {
+            Err(Denial::Misfit(Misfit::Excluded { .. })) if has_earlier_terms => return Ok(None),
+            planned => planned?,
+        };
         let mut plan = Plan { removes_affinity, ..Plan::default() };
         for position in sent.positions() {
             plan.set_resources(sent, position, fresh.resources(&self.template, position).cloned().unwrap_or_default());
@@ -155,7 +160,6 @@ impl Revision {
         self.annotations().extend(fresh.annotations);
         let placement = Record::of(&self.template).placement;
 
-        let has_earlier_terms = !earlier.terms.is_empty() && earlier.lacking_in(&self.template.spec).terms.is_empty();
         if has_earlier_terms && placement.terms != earlier.terms {
             return Ok(None);
         }

@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use crate::gpu::GpuType;
+use crate::k8s::Labels;
 use crate::text;
 use error::MAX_POLICY_SIZE;
 pub use error::PolicyError;
@@ -26,14 +27,26 @@ use types::{DeclaredTypes, WrittenType};
 
 #[derive(Debug, Default)]
 pub struct Policy {
+    pub when_no_node_fits: WhenNoNodeFits,
     types: DeclaredTypes,
     rules: Vec<Rule>,
     ignore_resources: Vec<String>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WhenNoNodeFits {
+    /// Deny where no other node can come, and else warn.
+    #[default]
+    Auto,
+    Deny,
+    Wait,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 struct WrittenPolicy {
+    when_no_node_fits: WhenNoNodeFits,
     /// A name with no value declares the type and says no more.
     types: BTreeMap<String, Option<WrittenType>>,
     rules: Vec<WrittenRule>,
@@ -58,7 +71,12 @@ impl Policy {
         for (position, rule) in written.rules.into_iter().enumerate() {
             rules.push(Rule::new(rule, &mut compiler).map_err(|fault| PolicyError::Rule { position, fault })?);
         }
-        Ok(Self { types, rules, ignore_resources: written.ignore_resources })
+        Ok(Self {
+            when_no_node_fits: written.when_no_node_fits,
+            types,
+            rules,
+            ignore_resources: written.ignore_resources,
+        })
     }
 
     /// The ways to satisfy a type. One that is not declared stands for itself.
@@ -77,7 +95,13 @@ impl Policy {
 
     /// Whether some declared type is offered under this name.
     pub fn declares_resource(&self, resource: &str) -> bool {
-        self.types.resources().any(|declared| declared == resource)
+        self.types.all_alternatives().any(|one| one.resource.as_ref().is_some_and(|declared| declared == resource))
+    }
+
+    /// Whether this selector picks the nodes of some declared type.
+    pub fn declares_nodes(&self, selector: &Labels) -> bool {
+        let is_picked = |declared: &Labels| declared.iter().all(|(key, value)| selector.get(key) == Some(value));
+        self.types.all_alternatives().any(|one| !one.node_selector.is_empty() && is_picked(&one.node_selector))
     }
 
     pub fn ignores(&self, resource: &str) -> bool {

@@ -94,18 +94,20 @@ impl DeclaredTypes {
             return by_name;
         }
         let products = wanted.products();
+        if products.is_empty() {
+            return None;
+        }
         let is_same =
             |declared: &&DeclaredType| declared.products == products && declared.name.profile == wanted.profile;
-        self.by_key.values().find(is_same).filter(|_| !products.is_empty())
+        self.by_key.values().find(is_same)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &GpuType> {
         self.by_key.values().map(|declared| &declared.name)
     }
 
-    pub fn resources(&self) -> impl Iterator<Item = &ResourceName> {
-        let alternatives = self.by_key.values().flat_map(|declared| &declared.alternatives);
-        alternatives.filter_map(|alternative| alternative.resource.as_ref())
+    pub fn all_alternatives(&self) -> impl Iterator<Item = &Alternative> {
+        self.by_key.values().flat_map(|declared| &declared.alternatives)
     }
 
     pub fn alternatives(&self, wanted: &GpuType) -> Vec<Alternative> {

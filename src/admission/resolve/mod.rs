@@ -26,8 +26,8 @@ pub struct Resolution<'a> {
     pub pools: Vec<&'a Pool>,
     /// Nodes that are not up yet may meet it, so the known pools prove nothing.
     pub is_open_ended: bool,
-    /// A type of it means nodes and not cards, so `pools` may lack some that fit.
-    pub names_nodes: bool,
+    /// The policy tells of nodes for it, so it is never denied.
+    pub is_declared: bool,
     pub fit: Fit,
 }
 
@@ -39,10 +39,12 @@ pub enum Fit {
     AfterScaleUp,
     /// Nodes of its type are up and fall short, and the policy tells of no others.
     TooSmall(Shortfall),
+    /// None does, and the policy lets any request wait.
+    Awaited(Shortfall),
 }
 
 impl<'a> Resolution<'a> {
-    /// For a plain limit, which is not ours to judge: it would be admitted without us.
+    /// For a plain limit, which needs no translation.
     pub fn as_written(resource: &ResourceName, site: &Site<'a>) -> Self {
         Self {
             resource: resource.clone(),
@@ -50,7 +52,7 @@ impl<'a> Resolution<'a> {
             tolerations: Vec::new(),
             pools: site.catalog.pools().filter(|pool| pool.resource == *resource).collect(),
             is_open_ended: !site.catalog.has_resource(resource),
-            names_nodes: false,
+            is_declared: site.policy.declares_resource(resource),
             fit: Fit::Now,
         }
     }
@@ -76,15 +78,39 @@ pub fn resolve<'a>(
         Fit::AfterScaleUp
     };
     pools.retain(|pool| pool.resource == *resource);
+    let is_declared = search.declared_under(resource).next().is_some();
     Ok(Resolution {
         resource: resource.clone(),
         terms: terms::selecting(&search, resource, &pools),
         tolerations: search.tolerations(),
-        is_open_ended: search.any_node_may_come() || search.declared_under(resource).next().is_some(),
-        names_nodes: search.names_nodes(),
+        is_open_ended: search.any_node_may_come() || is_declared,
+        is_declared,
         pools,
         fit,
     })
+}
+
+/// For a request that `resolve` cannot meet, and that is to wait for a node which does.
+pub fn awaited<'a>(
+    request: &Request,
+    chosen_resource: Option<&ResourceName>,
+    shortfall: Shortfall,
+    site: &Site<'a>,
+) -> Resolution<'a> {
+    let search = Search::new(request, chosen_resource, site);
+    let mut pools: Vec<_> = site.catalog.pools().filter(|pool| search.fits(pool)).collect();
+    let of_small_pool = pools.iter().map(|pool| &pool.resource).min_by_key(|name| **name != site.settings.resource);
+    let resource = chosen_resource.or(of_small_pool).cloned().unwrap_or_else(|| search.likely_resource());
+    pools.retain(|pool| pool.resource == resource);
+    Resolution {
+        terms: terms::awaiting(&search, &resource, &pools),
+        tolerations: search.tolerations(),
+        is_open_ended: true,
+        is_declared: false,
+        fit: Fit::Awaited(shortfall),
+        resource,
+        pools,
+    }
 }
 
 /// A container can name only one resource. The default one reaches the most nodes, so it is preferred.

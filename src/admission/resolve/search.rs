@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Toleration;
 
-use crate::admission::policy::Alternative;
+use crate::admission::policy::{Alternative, WhenNoNodeFits};
 use crate::admission::request::Request;
 use crate::admission::site::Site;
 use crate::api::pool::Pool;
@@ -14,7 +14,7 @@ pub struct Search<'a> {
     pub chosen_resource: Option<&'a ResourceName>,
     pub site: Site<'a>,
     /// Empty for any type.
-    alternatives: Vec<Alternative>,
+    pub alternatives: Vec<Alternative>,
 }
 
 impl<'a> Search<'a> {
@@ -59,7 +59,7 @@ impl<'a> Search<'a> {
     }
 
     /// Whether some alternative has a node selector.
-    pub fn names_nodes(&self) -> bool {
+    fn names_nodes(&self) -> bool {
         self.alternatives.iter().any(|one| !one.node_selector.is_empty())
     }
 
@@ -67,7 +67,7 @@ impl<'a> Search<'a> {
     /// zero, which is why it declares types.
     pub fn any_node_may_come(&self) -> bool {
         let may_scale = self.site.catalog.offers().is_empty() || self.site.policy.type_names().next().is_some();
-        may_scale && !self.request.is_selective()
+        may_scale && self.site.policy.when_no_node_fits != WhenNoNodeFits::Deny && !self.request.is_selective()
     }
 
     pub fn tolerations(&self) -> Vec<Toleration> {
@@ -81,6 +81,19 @@ impl<'a> Search<'a> {
 
     pub fn declared_under(&self, resource: &ResourceName) -> impl Iterator<Item = &Alternative> {
         self.declared().filter(move |alternative| self.resource_of(alternative) == resource)
+    }
+
+    /// The name under which a node that meets the request would offer its GPUs, going by the site's other nodes.
+    pub fn likely_resource(&self) -> ResourceName {
+        let default = &self.site.settings.resource;
+        let first = self.alternatives.first();
+        let has_slices_apart = self.site.catalog.pools().any(|pool| pool.is_sliced() && pool.resource != *default);
+        let name = match first.and_then(|one| one.hardware.profile.as_ref()) {
+            Some(profile) if has_slices_apart => format!("nvidia.com/mig-{}", profile.spelling()),
+            _ => first.map_or(default, |one| self.resource_of(one)).to_string(),
+        };
+        let name = if self.request.wants_shared() { format!("{name}.shared") } else { name };
+        name.parse().unwrap_or_else(|_| default.clone())
     }
 
     /// The name under which a node of this type will offer its GPUs.

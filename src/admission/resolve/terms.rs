@@ -7,8 +7,8 @@ use k8s_openapi::api::core::v1::NodeSelectorRequirement;
 use super::search::Search;
 use crate::admission::policy::Alternative;
 use crate::admission::request::{Memory, Request};
-use crate::api::keys::{CAPABILITY_LABEL, MEMORY_LABEL};
-use crate::api::pool::{Pool, pool_label, type_label};
+use crate::api::keys::{CAPABILITY_LABEL, MEMORY_LABEL, MODEL_LABEL};
+use crate::api::pool::{Pool, label_text, pool_label, type_label};
 use crate::api::settings::Settings;
 use crate::gpu::{Capability, Card, GpuType, Mib, Product, ResourceName};
 use crate::k8s::affinity::{Term, above, below, exists, none_of, one_of};
@@ -42,6 +42,43 @@ pub fn selecting(search: &Search, resource: &ResourceName, fitting: &[&Pool]) ->
         terms.extend(later.into_iter().filter(|term| !term.is_empty()));
     }
     terms.into_iter().collect()
+}
+
+/// As `selecting`, for nodes of which neither the cluster nor the policy tells.
+pub fn awaiting(search: &Search, resource: &ResourceName, fitting: &[&Pool]) -> Vec<Term> {
+    let (request, settings) = (search.request, search.site.settings);
+    if !request.is_selective() {
+        return Vec::new();
+    }
+    let unfit: Vec<_> = search.site.catalog.pools_of(resource).filter(|pool| !fitting.contains(pool)).collect();
+    let of_any_type =
+        by_type_label(request, "", None).and(&having_resource(resource, settings)).and(&excluding(&unfit));
+    let mut terms = known_terms(fitting, &unfit);
+    if search.alternatives.is_empty() {
+        terms.insert(of_any_type.clone());
+    }
+    for Alternative { hardware, .. } in &search.alternatives {
+        // Only whole GPUs under the default name have type labels.
+        let of_type = if *resource == settings.resource && !request.wants_shared() {
+            by_type_labels(request, hardware)
+        } else {
+            vec![by_model_label(hardware)]
+        };
+        terms.extend(of_type.iter().map(|term| term.and(&of_any_type)));
+    }
+    terms.into_iter().collect()
+}
+
+/// A model that the table lacks cannot be selected this way, so its term holds nowhere.
+fn by_model_label(hardware: &GpuType) -> Term {
+    let mut models: Vec<_> = hardware.products().iter().map(|product| label_text(product.name)).collect();
+    if models.len() == Product::all().len() {
+        return Term::default();
+    }
+    if models.is_empty() {
+        models.push(label_text(&hardware.to_string()));
+    }
+    Term::from(vec![one_of(MODEL_LABEL, models)])
 }
 
 /// Selects the fitting pools by their first label alone, unless a pool that does not fit shares it.

@@ -59,7 +59,7 @@ fn every_container_with_no_gpu_of_any_kind_is_guarded_but_not_in_a_template() {
         json!([
             {"name": "own", "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "valueFrom": {"secretKeyRef": {}}}]},
             {"name": "claim", "resources": {"claims": [{"name": "gpu"}]}},
-            {"name": "amd", "resources": {"limits": {"amd.com/gpu": "1"}}},
+            {"name": "other", "resources": {"limits": {"real.com/gpu": "1"}}},
         ]),
     );
     pod["spec"]["initContainers"] = json!([{"name": "init"}]);

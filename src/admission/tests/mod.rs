@@ -11,3 +11,4 @@ mod properties;
 mod requests;
 mod suspended_jobs;
 mod types;
+mod waiting;

@@ -1,6 +1,9 @@
-//! Pods and Jobs to admit.
+//! Pods and Jobs to admit, and nodes of other plugins.
 
+use k8s_openapi::api::core::v1::NodeSelectorRequirement;
 use serde_json::{Value, json};
+
+use crate::k8s::node::Node;
 
 pub const GPU: &str = "nvidia.com/gpu";
 
@@ -15,6 +18,17 @@ pub fn asking(request: &str) -> Value {
 pub fn with_resources(mut pod: Value, resources: Value) -> Value {
     pod["spec"]["containers"][0]["resources"] = resources;
     pod
+}
+
+pub fn with_spec(mut pod: Value, field: &str, value: Value) -> Value {
+    pod["spec"][field] = value;
+    pod
+}
+
+/// With a node affinity of one term.
+pub fn requiring(pod: Value, requirements: &[NodeSelectorRequirement]) -> Value {
+    let required = json!({"nodeSelectorTerms": [{"matchExpressions": requirements}]});
+    with_spec(pod, "affinity", json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}))
 }
 
 pub fn limited(resource: &str, count: &str) -> Value {
@@ -38,4 +52,9 @@ pub fn suspended_job_of(pod: &Value) -> Value {
     let mut job = job_of(pod);
     job["spec"]["suspend"] = true.into();
     job
+}
+
+pub fn labelled_node(name: &str, labels: Value, capacity: Value) -> Node {
+    let node = json!({"metadata": {"name": name, "labels": labels}, "status": {"capacity": capacity}});
+    serde_json::from_value(node).unwrap()
 }

@@ -111,12 +111,14 @@ fn unknown_fields(value: &Value) -> usize {
 }
 
 fn for_each_admitted(seed: u64, make: fn(&Value) -> Value, check: impl Fn(&Cluster, &Value, &Value)) {
-    let (cluster, mut random, mut changed) = (Cluster::new(POLICY), Rng::with_seed(seed), 0);
-    for _ in 0..1500 {
+    let (mut random, mut changed) = (Rng::with_seed(seed), 0);
+    let policies = [POLICY.into(), format!("whenNoNodeFits: wait{POLICY}"), "rules: [{defaultType: a100}]".into()];
+    let clusters = policies.map(|policy: String| Cluster::new(&policy));
+    for cluster in clusters.iter().cycle().take(1500) {
         let object = make(&any_pod(&mut random));
         if let Ok(Reviewed { object: admitted, .. }) = cluster.create(&object) {
             changed += usize::from(admitted != object);
-            check(&cluster, &object, &admitted);
+            check(cluster, &object, &admitted);
         }
     }
     assert!(changed > 400, "{changed}");

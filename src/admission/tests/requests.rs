@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::cluster::{Cluster, Reviewed, node, pool, selects, workload};
 use super::objects::*;
 use crate::admission::Operation;
-use crate::admission::fit::gpu_counts;
+use crate::admission::fit::Needs;
 use crate::admission::policy::Policy;
 
 const JOB_CONTROLLER: &str = "system:serviceaccount:kube-system:job-controller";
@@ -67,8 +67,6 @@ fn what_can_never_run_is_denied_with_what_would() {
     cluster.assert_denied(&with_resources(asking("1"), json!({"limits": {"amd.com/gpu": "1"}})), "two GPU resources");
     let apart = json!({"accelerator.gpuslot.io/a": "h100", "accelerator.gpuslot.io/b": "a100"});
     cluster.assert_denied(&pod(apart, json!([{"name": "a"}, {"name": "b"}])), "no node can give");
-    // It would be admitted without us, and a larger node may come.
-    assert_eq!(cluster.admitted(&limited(GPU, "64")), limited(GPU, "64"));
 }
 
 #[test]
@@ -96,8 +94,7 @@ fn rules_place_a_gpu_pod_and_never_change_its_count() {
 
     let no_gpu = parabricks(limited("cpu", "1"));
     assert_eq!(cluster.admitted(&no_gpu), no_gpu);
-    let mut placed = limited(GPU, "1");
-    placed["spec"]["nodeSelector"] = json!({"zone": "a"});
+    let placed = with_spec(limited(GPU, "1"), "nodeSelector", json!({"gpuslot.io/type.a100": "true"}));
     assert_eq!(cluster.admitted(&placed), placed);
     let Reviewed { object: too_many, warnings } = cluster.create(&limited(GPU, "4")).unwrap();
     assert!(too_many == limited(GPU, "4") && warnings.contains("default type is skipped"), "{warnings}");
@@ -127,14 +124,15 @@ fn only_names_that_are_meant_for_us_are_repaired() {
     assert_eq!(repaired["metadata"]["annotations"]["gpuslot.io/accelerator"], "h100:4");
 
     for name in ["amd.com/gpu", "real.com/gpu", "nextflow.io/fuse"] {
-        let pod = cluster.admitted(&from_nextflow(limited(name, "1")));
+        let pod = Cluster::new("whenNoNodeFits: wait").admitted(&from_nextflow(limited(name, "1")));
         assert_eq!(pod["spec"]["containers"][0]["resources"], json!({"limits": {name: "1"}}));
     }
     let ignored = from_nextflow(limited("h100.com/gpu", "1"));
     assert_eq!(Cluster::new(POLICY).admitted(&ignored), ignored);
     cluster.assert_denied(&from_nextflow(limited("k80.com/gpu", "1")), "no node has GPUs of type \"k80\"");
     let Reviewed { object: unknown, warnings } = cluster.create(&limited("k80.com/gpu", "1")).unwrap();
-    assert!(unknown == limited("k80.com/gpu", "1") && warnings.contains("may wait for ever"), "{warnings}");
+    assert_eq!(unknown["spec"], limited("k80.com/gpu", "1")["spec"]);
+    assert!(warnings.contains("no node offers \"k80.com/gpu\""), "{warnings}");
 }
 
 #[test]
@@ -186,6 +184,7 @@ fn the_request_goes_to_the_engines_working_container() {
         (labelled(two(["base", "airflow-xcom-sidecar"]), "kubernetes_pod_operator", "True"), "base"),
         (labelled(two(["sidecar-db", "step-train"]), "tekton.dev/taskRun", "r"), "step-train"),
         (labelled(two(["logs", "spark-kubernetes-executor"]), "spark-role", "executor"), "spark-kubernetes-executor"),
+        (labelled(two(["ray-head", "autoscaler"]), "ray.io/node-type", "head"), "ray-head"),
         (noted("primary_container_name", "second"), "second"),
         (noted("kubectl.kubernetes.io/default-container", "second"), "second"),
         (noted("gpuslot.io/container", " “Second”\n"), "second"),
@@ -229,7 +228,7 @@ fn a_sidecar_adds_to_the_init_containers_that_follow_it() {
 
     pod["spec"]["initContainers"] = json!([sidecar, init]);
     cluster.assert_denied(&pod, "the pod asks for 6 GPUs");
-    let counts = cluster.with_site(|site| gpu_counts(&workload(&pod).templates[0], site));
+    let counts = cluster.with_site(|site| Needs::of(&workload(&pod).templates[0], site).counts);
     assert_eq!(counts[GPU], 6);
 
     pod["spec"]["initContainers"] = json!([init, sidecar]);
@@ -306,25 +305,18 @@ fn a_declared_resource_counts_as_a_gpu_while_no_node_has_it() {
 }
 
 #[test]
-fn a_node_name_or_selector_that_cannot_serve_the_request_gets_a_warning() {
-    let cluster = Cluster::new("types: {a100: {}, big: {nodeSelector: {gpuslot.io/count: '1'}}}");
-    let warnings = |mut pod: Value, field: &str, value: Value| {
-        pod["spec"][field] = value;
-        cluster.create(&pod).unwrap().warnings
-    };
-    let bound = |pod, node: &str| warnings(pod, "nodeName", node.into());
-    for (pod, node) in
-        [(asking("h100"), "a100"), (asking("a100"), "h100"), (asking("3"), "l40s"), (limited(GPU, "1"), "cpu")]
-    {
-        let warnings = bound(pod, node);
-        assert!(warnings.contains(&format!("the nodeName \"{node}\" names no node that can give")), "{warnings}");
-    }
-    assert_eq!(bound(asking("h100:8"), "h100"), "");
-    assert_eq!(bound(limited(GPU, "2"), "l40s"), "");
-    assert!(!bound(asking("big"), "h100").contains("nodeName"));
+fn a_name_that_a_node_lists_and_a_virtual_machines_gpu_are_left_alone() {
+    let mut cluster = Cluster::new("");
+    let passed_through = limited("nvidia.com/L40S", "1");
+    let of_virtual_machine = labelled(passed_through.clone(), "kubevirt.io", "virt-launcher");
+    assert_eq!(cluster.admitted(&of_virtual_machine), of_virtual_machine);
 
-    let selecting = |pod, label: &str| warnings(pod, "nodeSelector", json!({label: "true"}));
-    assert!(selecting(asking("h100"), "gpuslot.io/type.l40s").contains("matches the nodeSelector can give \"h100:1\""));
-    assert_eq!(selecting(asking("h100|l40s"), "gpuslot.io/type.l40s"), "");
-    assert_eq!(selecting(limited(GPU, "1"), "pool-that-scales-from-zero"), "");
+    // Its plugin is away.
+    cluster.nodes.push(labelled_node("machines", json!({}), json!({"nvidia.com/L40S": "0", GPU: "0"})));
+    assert_eq!(cluster.admitted(&from_nextflow(passed_through.clone()))["spec"], passed_through["spec"]);
+
+    cluster.nodes.drain(..4);
+    cluster.nodes.push(node("renamed", &[pool("example.com/gpu", 1, "NVIDIA L4", 23034, "8.9")]));
+    cluster.settings.resource = "example.com/gpu".parse().unwrap();
+    assert_eq!(cluster.outcome(&limited(GPU, "1")), "main example.com/gpu=1 on renamed");
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::cluster::{Cluster, Reviewed, selects, workload};
 use super::objects::*;
 use crate::admission::Operation;
-use crate::k8s::affinity::one_of;
+use crate::k8s::affinity::none_of;
 
 fn update(cluster: &Cluster, stored: &Value, sent: &Value) -> Result<Reviewed, String> {
     cluster.review(sent, &Operation::Update { stored: workload(stored) })
@@ -80,13 +80,11 @@ fn a_job_that_cannot_be_translated_afresh_keeps_its_gpus_with_a_warning() {
         assert_eq!(object, *stored);
         assert!(warnings.contains("keeps what it was created with"), "{warnings}");
     };
-    let mut pod = asking("h100:4");
-    let required = json!({"nodeSelectorTerms": [{"matchExpressions": [one_of("zone", ["a"])]}]});
-    pod["spec"]["affinity"] = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}});
+    let pod = requiring(asking("h100:4"), &[none_of("zone", ["a"])]);
     let with_own_affinity = cluster.admitted(&suspended_job_of(&pod));
     assert_kept(&with_own_affinity, annotated(&with_own_affinity, "a100:4"));
     let fewer = update(&cluster, &with_own_affinity, &patched(&with_own_affinity, GPU, "2")).unwrap().object;
-    assert_eq!(outcome(&cluster, &fewer), "h100:2 {nvidia.com/gpu:2} on ");
+    assert_eq!(outcome(&cluster, &fewer), "h100:2 {nvidia.com/gpu:2} on h100");
 
     let mut of_last_release = cluster.admitted(&suspended_job_of(&asking("h100:4")));
     of_last_release["spec"]["template"]["metadata"]["annotations"]["gpuslot.io/placement"] = "{}".into();

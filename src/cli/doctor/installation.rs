@@ -1,8 +1,11 @@
-//! Checks the installation as a whole: its pods, the webhook, the policy, each node and the quotas.
+//! Checks the installation as a whole: its pods, the webhook, the policy, each node, the quotas and the guard.
 
 use super::workloads::Workloads;
 use super::{Cluster, Findings, nodes, quotas, webhook};
+use crate::admission::Site;
+use crate::admission::catalog::Catalog;
 use crate::api::policy_record::PolicyRecord;
+use crate::cli::installation::Installation;
 
 pub async fn examine(cluster: &Cluster, findings: &mut Findings) {
     let workloads = Workloads::read(&cluster.client).await;
@@ -14,7 +17,9 @@ pub async fn examine(cluster: &Cluster, findings: &mut Findings) {
     webhook::examine(cluster, &installation.settings, findings).await;
     examine_policy(&installation.policy_record, findings);
     nodes::examine(cluster, &installation.settings, findings);
-    quotas::examine(cluster, &installation.settings, findings).await;
+    let Installation { settings, policy, .. } = installation;
+    let site = Site { settings, policy, catalog: &Catalog::of(&cluster.nodes, settings) };
+    quotas::examine(cluster, &site, findings).await;
 }
 
 fn report_no_configuration(has_other_parts: bool, findings: &mut Findings) {

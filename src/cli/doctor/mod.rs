@@ -18,7 +18,6 @@ use kube::api::ListParams;
 use super::connection::{self, Connection};
 use super::installation::Installation;
 use super::{reports, terminal};
-use crate::admission::fit::GpuCounts;
 use crate::api::gpu_node::GpuNodeStatus;
 use crate::k8s::node::Node;
 
@@ -90,8 +89,4 @@ impl Cluster {
         let reports = reports.into_iter().filter_map(|(node, report)| Some((node, report?))).collect();
         Ok(Self { client, namespace, installation: installation?, nodes, reports })
     }
-}
-
-fn in_words(counts: &GpuCounts) -> String {
-    counts.iter().map(|(resource, count)| format!("{count} of {resource}")).collect::<Vec<_>>().join(" and ")
 }

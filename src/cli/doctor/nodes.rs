@@ -9,9 +9,9 @@ use crate::admission::published;
 use crate::api::gpu_node::{GpuNodeStatus, Phase, State};
 use crate::api::pool::Pool;
 use crate::api::settings::Settings;
-use crate::cli::fit::some_of;
 use crate::cli::reports::{Doubt, doubt};
 use crate::k8s::node::Node;
+use crate::text::some_of;
 
 /// Labels that tell of NVIDIA hardware where no plugin of ours does.
 const HARDWARE_LABELS: [&str; 6] = [

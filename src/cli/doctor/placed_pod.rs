@@ -2,10 +2,11 @@
 
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 
-use super::{Cluster, Findings, in_words};
-use crate::admission::catalog::NodeOffer;
-use crate::admission::fit::{self, GpuCounts, Obstacle};
-use crate::admission::template::PodSpec;
+use super::{Cluster, Findings};
+use crate::admission::catalog::HostOffer;
+use crate::admission::fit::{Needs, Obstacle};
+use crate::admission::misfit::in_words;
+use crate::admission::template::PodTemplate;
 use crate::api::settings::Settings;
 use crate::k8s::node::Node;
 
@@ -18,14 +19,14 @@ const LEAVE_TO_SCHEDULER: &str = "Create it again without a nodeName, so that th
 
 pub struct PlacedPod<'a> {
     pub name: &'a str,
-    pub spec: &'a PodSpec,
+    pub pod: &'a PodTemplate,
     pub status: &'a PodStatus,
-    pub counts: &'a GpuCounts,
+    pub needs: &'a Needs<'a>,
 }
 
 impl PlacedPod<'_> {
     pub fn examine(&self, cluster: &Cluster, settings: &Settings, findings: &mut Findings) {
-        let node_name = &self.spec.node_name;
+        let node_name = &self.pod.spec.node_name;
         let node = cluster.nodes.iter().find(|node| node.name() == node_name);
         let phase = self.status.phase.as_deref().unwrap_or("Pending");
         // A pod whose own containers failed has no reason.
@@ -41,14 +42,17 @@ impl PlacedPod<'_> {
             return;
         };
 
-        if let Some(resource) = self.counts.keys().find(|resource| !node.status.allocatable.contains_key(*resource)) {
+        if let Some(resource) =
+            self.needs.counts.keys().find(|resource| !node.status.allocatable.contains_key(*resource))
+        {
             let text = format!("it is on {node_name}, which has no {resource}, and kubelet ignores such a request");
             findings.problem(&text, LEAVE_TO_SCHEDULER);
         } else if self.status.start_time.is_none() {
             let text = format!("it is bound to {node_name}, whose kubelet has not admitted it yet");
             findings.problem(&text, "Wait a moment; if this lasts, see `kubectl describe node`");
         } else {
-            findings.say("ok", &format!("it was given {} on {node_name}, and is {phase}", in_words(self.counts)));
+            findings
+                .say("ok", &format!("it was given {} on {node_name}, and is {phase}", in_words(&self.needs.counts)));
         }
         self.describe_start_failures(findings);
         self.describe_held_gpus(cluster, findings);
@@ -60,15 +64,13 @@ impl PlacedPod<'_> {
             findings.problem(&format!("it was stopped ({reason}): {message}"), "Mend that cause, and create it again");
             return;
         }
-        let obstacle =
-            node.and_then(|node| fit::obstacle(self.spec, self.counts, node, &NodeOffer::of(node, settings)));
+        let obstacle = node.and_then(|node| self.needs.obstacle(&HostOffer::of(node, settings)));
         let remedy = match obstacle {
-            // Kubelet ignores a taint that only keeps the scheduler away.
-            None | Some(Obstacle::Taint(_)) => {
+            None | Some(Obstacle::Away(_)) => {
                 "Create it again. Kubelet judges a pod when it arrives and at each of its own restarts, and one refusal is final"
                     .into()
             }
-            Some(obstacle) => format!("{} cannot run it ({obstacle}). {LEAVE_TO_SCHEDULER}", self.spec.node_name),
+            Some(obstacle) => format!("{} cannot run it ({obstacle}). {LEAVE_TO_SCHEDULER}", self.pod.spec.node_name),
         };
         findings.problem(&format!("kubelet refused it ({reason}): {message}"), &remedy);
     }
@@ -84,7 +86,7 @@ impl PlacedPod<'_> {
     }
 
     fn describe_held_gpus(&self, cluster: &Cluster, findings: &mut Findings) {
-        let Some(report) = cluster.reports.get(&self.spec.node_name) else {
+        let Some(report) = cluster.reports.get(&self.pod.spec.node_name) else {
             return;
         };
         for gpu in &report.gpus {

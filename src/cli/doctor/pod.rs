@@ -7,21 +7,25 @@ use k8s_openapi::api::core::v1;
 use kube::Api;
 
 use super::placed_pod::PlacedPod;
-use super::{Cluster, Findings, in_words};
+use super::{Cluster, Findings};
 use crate::admission::Site;
 use crate::admission::annotations::is_request;
-use crate::admission::catalog::{Catalog, NodeOffer};
-use crate::admission::fit::{self, GpuCounts};
+use crate::admission::catalog::Catalog;
+use crate::admission::fit::{Needs, Obstacle};
+use crate::admission::misfit::{GpuCounts, in_words};
 use crate::admission::request::Request;
-use crate::admission::template::{PodSpec, PodTemplate};
+use crate::admission::template::PodTemplate;
 use crate::api::gpu_node::GpuStatus;
-use crate::api::settings::Settings;
-use crate::cli::fit::{some_of, while_held_by};
+use crate::cli::fit::while_held_by;
 use crate::cli::installation::Installation;
 use crate::cli::manifests;
 use crate::cli::reports::{Room, doubt};
+use crate::k8s::affinity::Selectable;
 use crate::k8s::node::Node;
-use crate::text::quoted;
+use crate::text::{quoted, some_of};
+
+const NEVER: &str = "no node that is up could ever run it";
+const CHANGE_REQUEST: &str = "Add such a node, or change the request; `gpuslot explain` shows what it means";
 
 /// How near a pod is to running on a node. A later one is nearer.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,30 +38,38 @@ enum Prospect {
 /// Fails if the pod cannot be read.
 pub async fn examine(cluster: &Cluster, name: &str, findings: &mut Findings) -> Result<()> {
     let pod = fetch(cluster, name).await?;
-    let template: PodTemplate = manifests::view(&serde_json::to_value(&pod)?)?;
+    let template = template_of(&pod)?;
     let uninstalled = Installation::default();
     let Installation { settings, policy, .. } = cluster.installation.as_ref().unwrap_or(&uninstalled);
     let site = Site { settings, policy, catalog: &Catalog::of(&cluster.nodes, settings) };
-    let counts = fit::gpu_counts(&template, &site);
+    let needs = Needs::of(&template, &site);
     let gates = scheduling_gates(&pod);
     let status = pod.status.clone().unwrap_or_default();
 
-    if counts.is_empty() {
-        explain_no_gpu(&template, settings, &cluster.namespace, findings);
-    } else if !template.spec.node_name.is_empty() {
-        PlacedPod { name, spec: &template.spec, status: &status, counts: &counts }.examine(cluster, settings, findings);
+    let is_placed = !template.spec.node_name.is_empty();
+    if needs.counts.is_empty() {
+        match needs.misfit(site.catalog).filter(|_| !is_placed) {
+            Some(misfit) => findings.problem(&format!("{NEVER}: {misfit}"), CHANGE_REQUEST),
+            None => explain_no_gpu(&template, &site, &cluster.namespace, findings),
+        }
+    } else if is_placed {
+        PlacedPod { name, pod: &template, status: &status, needs: &needs }.examine(cluster, settings, findings);
     } else if !gates.is_empty() {
         findings.problem(
             &format!("it is held by the scheduling gate {}", gates.join(", ")),
             "Look at the queue or controller that owns the gate",
         );
     } else {
-        explain_wait(cluster, settings, &template.spec, &counts, findings);
+        explain_wait(cluster, &needs, site.catalog, findings);
         if let Some(message) = schedulers_message(&status) {
             findings.say("", &format!("The scheduler says: {message}"));
         }
     }
     Ok(())
+}
+
+pub fn template_of(pod: &v1::Pod) -> Result<PodTemplate> {
+    manifests::view(&serde_json::to_value(pod)?)
 }
 
 async fn fetch(cluster: &Cluster, name: &str) -> Result<v1::Pod> {
@@ -78,10 +90,10 @@ fn schedulers_message(status: &v1::PodStatus) -> Option<&str> {
     scheduled.message.as_deref()
 }
 
-fn explain_no_gpu(pod: &PodTemplate, settings: &Settings, namespace: &str, findings: &mut Findings) {
+fn explain_no_gpu(pod: &PodTemplate, site: &Site, namespace: &str, findings: &mut Findings) {
     let declines = |text: &str| text.parse().is_ok_and(|request: Request| request.is_none());
     match pod.annotations().find(|(key, text)| is_request(key) && !declines(text)) {
-        Some((key, _)) if settings.exempts(namespace) => findings.problem(
+        Some((key, _)) if site.settings.exempts(namespace) => findings.problem(
             &format!("it has the annotation {key}, but its namespace is exempt from the webhook"),
             "Create it in another namespace, or with a limit on nvidia.com/gpu",
         ),
@@ -96,35 +108,29 @@ fn explain_no_gpu(pod: &PodTemplate, settings: &Settings, namespace: &str, findi
     }
 }
 
-fn explain_wait(cluster: &Cluster, settings: &Settings, spec: &PodSpec, counts: &GpuCounts, findings: &mut Findings) {
+fn explain_wait(cluster: &Cluster, needs: &Needs, catalog: &Catalog, findings: &mut Findings) {
+    let nodes: BTreeMap<_, _> = cluster.nodes.iter().map(|node| (node.name(), node)).collect();
     let mut best = Prospect::Never;
     let mut nodes_by_cause = BTreeMap::<String, Vec<&str>>::new();
-    for node in &cluster.nodes {
-        let offer = NodeOffer::of(node, settings);
-        if offer.pools.is_empty() {
-            continue;
-        }
-        let (prospect, cause) = if let Some(obstacle) = fit::obstacle(spec, counts, node, &offer) {
-            (Prospect::Never, obstacle.to_string())
-        } else if let Some(shortage) = shortage(cluster, counts, node) {
-            (Prospect::WhenFree, shortage)
-        } else {
-            (Prospect::Now, "no lack of GPUs is known".into())
+    for host in catalog.hosts() {
+        let node = nodes[host.host.node_name()];
+        let (prospect, cause) = match (needs.obstacle(host), shortage(cluster, &needs.counts, node)) {
+            (None | Some(Obstacle::Away(_)), Some(shortage)) => (Prospect::WhenFree, shortage),
+            (Some(obstacle), _) => (Prospect::Never, obstacle.to_string()),
+            (None, None) => (Prospect::Now, "no lack of GPUs is known".into()),
         };
         best = best.max(prospect);
         nodes_by_cause.entry(cause).or_default().push(node.name());
     }
-    let asks = in_words(counts);
-    match best {
-        Prospect::Never => findings.problem(
-            &format!("it asks for {asks}, and no node that is up could ever run it"),
-            "Add such a node, or change the request; `gpuslot explain` shows what it means",
-        ),
-        Prospect::WhenFree => findings.problem(
+    let asks = in_words(&needs.counts);
+    let misfit = needs.misfit(catalog).filter(|misfit| !misfit.may_pass() || best == Prospect::Never);
+    match (misfit, best) {
+        (Some(misfit), _) => findings.problem(&format!("it asks for {asks}, and {NEVER}: {misfit}"), CHANGE_REQUEST),
+        (None, Prospect::WhenFree) => findings.problem(
             &format!("it waits for {asks}, and the nodes that fit have too few free"),
             "Wait, or free some; `gpuslot status` shows who has them",
         ),
-        Prospect::Now => findings.problem(
+        (None, Prospect::Now | Prospect::Never) => findings.problem(
             &format!("it waits, though {asks} may be free"),
             "Mend what the scheduler names, such as CPU, memory or volumes",
         ),

@@ -8,16 +8,15 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 
 use super::{Cluster, Findings};
-use crate::admission::catalog::Catalog;
-use crate::api::settings::Settings;
+use crate::admission::Site;
 use crate::cli::connection::list;
-use crate::cli::fit::some_of;
+use crate::text::some_of;
 
 pub const ADVICE: &str = "Each resource name needs a line of its own in a ResourceQuota, and in Kueue's quotas";
 
 /// It says nothing where the user may not list the quotas.
-pub async fn examine(cluster: &Cluster, settings: &Settings, findings: &mut Findings) {
-    let catalog = Catalog::of(&cluster.nodes, settings);
+pub async fn examine(cluster: &Cluster, site: &Site<'_>, findings: &mut Findings) {
+    let Site { settings, catalog, .. } = site;
     let offered: BTreeSet<&str> = catalog.pools().map(|pool| pool.resource.as_str()).collect();
     let quotas: Vec<ResourceQuota> = list(&cluster.client, ListParams::default()).await.unwrap_or_default();
     let limited_by_namespace = limited_resources(&quotas);

@@ -12,7 +12,6 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
 use super::connection::{self, Connection};
-use super::fit::some_of;
 use super::installation::Installation;
 use super::{manifests, terminal};
 use crate::admission::catalog::{Catalog, NodeOffer};
@@ -20,7 +19,7 @@ use crate::admission::preview::{PreviewError, preview};
 use crate::admission::{Context, Site, published};
 use crate::api::settings::GuardMode;
 use crate::k8s::node::Node;
-use crate::text::with_advice;
+use crate::text::{some_of, with_advice};
 use object::Identity;
 use page::{Format, Page};
 
@@ -65,7 +64,7 @@ pub async fn run(arguments: Arguments) -> Result<bool> {
     let site = Site { settings, policy, catalog: &Catalog::of(&cluster.nodes, settings) };
     let default_namespace = arguments.namespace.as_deref().unwrap_or(cluster.default_namespace());
 
-    let mut page = Page::new(arguments.output, &cluster.nodes, site);
+    let mut page = Page::new(arguments.output, site);
     let mut has_workload = false;
     let mut skipped = Vec::new();
     let mut all_admitted = true;

@@ -6,16 +6,15 @@ use serde_json::{Value, json};
 
 use super::object::mentions_containers;
 use crate::admission::Site;
-use crate::admission::catalog::NodeOffer;
 use crate::admission::denial::Denial;
-use crate::admission::fit;
+use crate::admission::fit::Needs;
 use crate::admission::plan::Decision;
 use crate::admission::preview::{PodPreview, Preview};
 use crate::admission::template::PodTemplate;
 use crate::admission::warning::Warning;
-use crate::cli::fit::some_of;
 use crate::cli::terminal::{self, Table, line};
-use crate::k8s::node::Node;
+use crate::k8s::affinity::Selectable;
+use crate::text::some_of;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Format {
@@ -26,7 +25,6 @@ pub enum Format {
 /// Collects what is to be printed. With a format, what is meant for people goes to standard error at once.
 pub struct Page<'a> {
     format: Option<Format>,
-    nodes: &'a [Node],
     site: Site<'a>,
     text: String,
     /// All but those that were denied.
@@ -34,8 +32,8 @@ pub struct Page<'a> {
 }
 
 impl<'a> Page<'a> {
-    pub fn new(format: Option<Format>, nodes: &'a [Node], site: Site<'a>) -> Self {
-        Self { format, nodes, site, text: String::new(), objects: Vec::new() }
+    pub fn new(format: Option<Format>, site: Site<'a>) -> Self {
+        Self { format, site, text: String::new(), objects: Vec::new() }
     }
 
     pub fn skipped(&mut self, title: &str, object: Value) {
@@ -109,15 +107,14 @@ impl<'a> Page<'a> {
     }
 
     fn outlook(&self, pod: &PodTemplate) -> String {
-        let counts = fit::gpu_counts(pod, &self.site);
-        if counts.is_empty() {
+        let needs = Needs::of(pod, &self.site);
+        if needs.counts.is_empty() {
             return "It gets no NVIDIA GPU.".into();
         }
-        let fits = |node: &&Node| {
-            let offer = NodeOffer::of(node, self.site.settings);
-            fit::obstacle(&pod.spec, &counts, node, &offer).is_none()
-        };
-        let mut names: Vec<_> = self.nodes.iter().filter(fits).map(Node::name).collect();
+        let catalog = self.site.catalog;
+        let has_all = needs.foreign.iter().all(|resource| catalog.has_resource(resource));
+        let fitting = catalog.hosts().iter().filter(|node| has_all && needs.obstacle(node).is_none());
+        let mut names: Vec<_> = fitting.map(|node| node.host.node_name()).collect();
         names.sort_unstable();
         let list = if names.is_empty() { "none at present".into() } else { some_of(&names) };
         format!("Nodes that fit: {list}")

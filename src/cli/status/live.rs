@@ -8,9 +8,8 @@ use futures::StreamExt;
 use kube::Client;
 
 use super::report::{NodeSummary, Report};
-use crate::cli::fit::some_of;
 use crate::gpu::Usage;
-use crate::text::is_dns_name;
+use crate::text::{is_dns_name, some_of};
 
 const MAX_CALLS_AT_ONCE: usize = 32;
 /// A plugin answers from memory, so one that takes longer cannot be reached.

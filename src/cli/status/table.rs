@@ -8,8 +8,9 @@ use anyhow::Result;
 use super::report::{NodeSummary, Report, Row};
 use super::summary::TypeSummary;
 use crate::api::gpu_node::{GpuStatus, Holder, State};
-use crate::cli::fit::{some_of, while_held_by};
+use crate::cli::fit::while_held_by;
 use crate::cli::terminal::{Table, line};
+use crate::text::some_of;
 
 const STATE_COLUMN: usize = 4;
 

@@ -1,4 +1,4 @@
-//! `gpuslot doctor POD`, for a pod that has a node.
+//! `gpuslot doctor POD`.
 
 use serde_json::{Value, json};
 
@@ -72,5 +72,26 @@ fn a_container_that_cannot_be_made_is_a_problem() {
             doctor("a", json!({list: container_in(state.clone())}))
                 .finds(&["container main cannot start", "the cause"]);
         }
+    }
+}
+
+#[test]
+fn doctor_and_explain_give_one_cause_for_a_pod_that_no_node_can_run() {
+    let limits = |limits| json!({"containers": [{"name": "main", "resources": {"limits": limits}}]});
+    let selecting = merged(limits(json!({"nvidia.com/gpu": "1"})), json!({"nodeSelector": {"zone": "b"}}));
+    for (spec, cause) in [
+        (limits(json!({"nvidia.com/gpu": "8"})), "no node can give 8 of nvidia.com/gpu: the most on one node is 2"),
+        (limits(json!({"nvidia.com/gpu": "1", "nvidia.com/gpumem": "9"})), "no node offers \"nvidia.com/gpumem\""),
+        (limits(json!({"amd.com/gpu": "1"})), "no node offers \"amd.com/gpu\"; the cluster has nvidia.com/gpu"),
+        (selecting, "its nodeSelector excludes every node that can give it 1 of nvidia.com/gpu (a)"),
+    ] {
+        let cluster = Cluster::new();
+        cluster.add_pool("a", "nvidia.com/gpu", 2);
+        cluster.doctor_of_pod(0, json!({"spec": spec})).finds(&[cause]);
+
+        let manifest = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&manifest, json!({"spec": spec}).to_string()).unwrap();
+        let page = cluster.run(&format!("explain -f {}", manifest.path().display())).out;
+        assert!(page.contains(cause) && !page.contains("Nodes that fit: a"), "{page}");
     }
 }

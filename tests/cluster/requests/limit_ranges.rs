@@ -36,9 +36,9 @@ fn with_limits(pod: Value, limits: Value) -> Value {
     pod.with("/spec/containers/0/resources", json!({"limits": limits}))
 }
 
-/// The pod that the Job's controller makes. It fits no node, so nothing runs.
+/// The pod that the Job's controller makes. No scheduler takes it, so nothing runs.
 fn pod_of_job(lab: &Lab, pod: Value) -> Value {
-    let job = lab.create(&job_of(&pod.with("/spec/nodeSelector", json!({"lab.test/absent": "true"}))));
+    let job = lab.create(&job_of(&pod.with("/spec/schedulerName", json!("absent"))));
     let command = format!("get pods -l job-name={} -o json", job["metadata"]["name"].as_str().unwrap());
     until("the Job's pod", || lab.kubectl(&command).json()["items"][0].take(), Value::is_object)
 }
