@@ -74,6 +74,11 @@ impl NodeOffer {
         Self { pools, resources, zeroed, has_provider: !node.spec.provider_id.is_empty(), ..Self::default() }
     }
 
+    /// Kubelet ignores a request for a resource that its node does not list.
+    pub fn lists(&self, resource: &str) -> bool {
+        self.resources.contains(resource) || self.zeroed.contains(resource)
+    }
+
     pub fn pool(&self, resource: &str) -> Option<&Pool> {
         self.pools.iter().find(|pool| pool.resource == *resource)
     }

@@ -35,6 +35,12 @@ pub enum Warning {
     NotTranslated(Denial),
     #[display("removed {variable} from container {}: it would point outside its {count} GPUs", quoted(container))]
     VariableRemoved { container: String, variable: &'static str, count: u32 },
+    /// With the container's name.
+    #[display(
+        "set NVIDIA_VISIBLE_DEVICES to void in container {}, which asks for no GPU; its valueFrom is gone",
+        quoted(_0)
+    )]
+    ValueFromReplaced(String),
     #[display("privileged container {} sees all of its node's GPUs; {remedy}", quoted(container))]
     SeesAllGpus { container: String, remedy: PrivilegedRemedy },
     /// With the container's name.

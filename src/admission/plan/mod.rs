@@ -18,6 +18,7 @@ use super::site::{Context, Site};
 use super::template::{PodTemplate, Position};
 pub use changes::{CommandField, ContainerPlan, EnvChange, Plan};
 pub use decisions::Decision;
+pub use guard::hides_gpus;
 pub use reapply::for_update;
 pub use requests::{for_pod_of_template, for_requests, for_template};
 pub use revision::for_suspended_update;
@@ -26,9 +27,7 @@ pub use revision::for_suspended_update;
 /// A template gets none of this, since its pods will.
 pub fn with_isolation(mut plan: Plan, pod: &PodTemplate, context: &Context, site: &Site) -> Plan {
     if guard::applies(pod, &plan, context) {
-        for position in pod.positions() {
-            guard::guard(&mut plan, pod, position, context.guard, site);
-        }
+        guard::guard(&mut plan, pod, pod.positions(), context.guard, site);
     }
     privileged::wrap_commands(&mut plan, pod, site);
     run_mount::warn_of_volumes_over_it(&mut plan, pod, site);
@@ -42,10 +41,8 @@ pub fn for_ephemeral_containers(pod: &PodTemplate, stored: &PodTemplate, context
         return plan;
     }
     let old_names: BTreeSet<_> = stored.spec.ephemeral_containers.iter().map(|old| &old.name).collect();
-    for (index, container) in pod.spec.ephemeral_containers.iter().enumerate() {
-        if !old_names.contains(&container.name) {
-            guard::guard(&mut plan, pod, Position::Ephemeral(index), context.guard, site);
-        }
-    }
+    let containers = pod.spec.ephemeral_containers.iter().enumerate();
+    let new = containers.filter(|(_, container)| !old_names.contains(&container.name));
+    guard::guard(&mut plan, pod, new.map(|(index, _)| Position::Ephemeral(index)), context.guard, site);
     plan
 }

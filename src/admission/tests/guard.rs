@@ -70,6 +70,53 @@ fn every_container_with_no_gpu_of_any_kind_is_guarded_but_not_in_a_template() {
 }
 
 #[test]
+fn another_plugins_gpu_is_not_taken_away_and_its_other_devices_exempt_nobody() {
+    let gpus =
+        ["nvidia.com/a40", "nvidia.com/gpu-10gb", "nvidia.com/GA102GL_A10", "tencent.com/vcuda-core", "a.io/card"];
+    let devices = ["nvidia.com/rdma_shared_device_a2", "nvidia.com/mlx5", "nextflow.io/fuse", "xilinx.com/fpga"];
+    let mut cluster = Cluster::new("ignoreResources: [a.io/card, nextflow.io/fuse]");
+    cluster.nodes.extend(gpus.iter().map(|name| labelled_node(name, json!({}), json!({*name: "4"}))));
+    let env = |name: &str, count| {
+        cluster.admitted(&from_nextflow(limited(name, count)))["spec"]["containers"][0]["env"].take()
+    };
+    for name in gpus {
+        assert_eq!((env(name, "1"), env(name, "0")), (Value::Null, void()), "{name}");
+    }
+    for name in devices {
+        assert_eq!(env(name, "1"), void(), "{name}");
+    }
+}
+
+#[test]
+fn kais_variable_stays_outside_enforce_and_none_stays_everywhere() {
+    let with_variable = |annotations, variable: &Value| pod(annotations, json!([{"name": "main", "env": [variable]}]));
+    let from_config = json!({"name": "NVIDIA_VISIBLE_DEVICES", "valueFrom": {"configMapKeyRef": {"name": "share"}}});
+    let fraction = with_variable(json!({"gpu-fraction": "0.5"}), &from_config);
+    assert_eq!(Cluster::guarding(GuardMode::All).admitted(&fraction), fraction);
+    for (mode, pod) in [(GuardMode::Enforce, fraction), (GuardMode::All, with_variable(json!({}), &from_config))] {
+        let Reviewed { object, warnings } = Cluster::guarding(mode).create(&pod).unwrap();
+        assert!(object["spec"]["containers"][0]["env"] == void() && warnings.contains("valueFrom"), "{warnings}");
+    }
+
+    let cluster = Cluster::guarding(GuardMode::Enforce);
+    let mut none = with_variable(json!({}), &json!({"name": "NVIDIA_VISIBLE_DEVICES", "value": "none"}));
+    assert_eq!(cluster.admitted(&none), none);
+    let variables = none["spec"]["containers"][0]["env"].as_array_mut().unwrap();
+    variables.push(json!({"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}));
+    assert_eq!(cluster.admitted(&none)["spec"]["containers"][0]["env"][1], void()[0]);
+}
+
+#[test]
+fn under_enforce_a_resource_that_the_named_node_lacks_exempts_no_container() {
+    let cluster = Cluster::guarding(GuardMode::Enforce);
+    for (name, expected) in [("amd.com/gpu", void()), ("nvidia.com/gpu.shared", void()), ("real.com/gpu", Value::Null)]
+    {
+        let bound = with_spec(limited(name, "1"), "nodeName", json!("h100"));
+        assert_eq!(cluster.admitted(&bound)["spec"]["containers"][0]["env"], expected, "{name}");
+    }
+}
+
+#[test]
 fn under_enforce_a_claim_exempts_no_container() {
     let all = json!({"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"});
     let second_gpu = json!({"name": "CUDA_VISIBLE_DEVICES", "value": "1"});

@@ -6,7 +6,8 @@ use super::{Cluster, Findings};
 use crate::admission::catalog::HostOffer;
 use crate::admission::fit::{Needs, Obstacle};
 use crate::admission::misfit::in_words;
-use crate::admission::template::PodTemplate;
+use crate::admission::plan::hides_gpus;
+use crate::admission::template::{Amount, Container, PodTemplate};
 use crate::api::settings::Settings;
 use crate::k8s::node::Node;
 
@@ -50,12 +51,24 @@ impl PlacedPod<'_> {
         } else if self.status.start_time.is_none() {
             let text = format!("it is bound to {node_name}, whose kubelet has not admitted it yet");
             findings.problem(&text, "Wait a moment; if this lasts, see `kubectl describe node`");
+        } else if let Some(container) = self.pod.containers().find(|container| self.hides_its_gpus(container)) {
+            let text =
+                format!("its container {} has GPUs, and its own NVIDIA_VISIBLE_DEVICES may hide them", container.name);
+            findings.problem(&text, "Create it again without that variable");
         } else {
             findings
                 .say("ok", &format!("it was given {} on {node_name}, and is {phase}", in_words(&self.needs.counts)));
         }
         self.describe_start_failures(findings);
         self.describe_held_gpus(cluster, findings);
+    }
+
+    /// A pod's own variable wins over the plugin's.
+    fn hides_its_gpus(&self, container: &Container) -> bool {
+        let is_gpu = |amount: Amount| {
+            self.needs.counts.contains_key(amount.resource) && amount.limit.is_some_and(|limit| limit != "0")
+        };
+        hides_gpus(container) && container.amounts().any(is_gpu)
     }
 
     fn explain_failure(&self, reason: &str, node: Option<&Node>, settings: &Settings, findings: &mut Findings) {

@@ -76,6 +76,19 @@ fn a_container_that_cannot_be_made_is_a_problem() {
 }
 
 #[test]
+fn a_container_that_hides_its_own_gpu_is_a_problem() {
+    let cluster = Cluster::new();
+    cluster.add_pool("a", "nvidia.com/gpu", 1);
+    let env = json!([{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]);
+    let container = json!({"name": "main", "env": env, "resources": {"limits": {"nvidia.com/gpu": "1"}}});
+    let status = json!({"phase": "Running", "startTime": "2026-01-01T00:00:00Z"});
+    let outcome =
+        cluster.doctor_of_pod(1, json!({"spec": {"nodeName": "a", "containers": [container]}, "status": status}));
+    outcome.finds(&["its own NVIDIA_VISIBLE_DEVICES may hide them"]);
+    assert!(!outcome.out.contains("ok  "), "{outcome:?}");
+}
+
+#[test]
 fn doctor_and_explain_give_one_cause_for_a_pod_that_no_node_can_run() {
     let limits = |limits| json!({"containers": [{"name": "main", "resources": {"limits": limits}}]});
     let selecting = merged(limits(json!({"nvidia.com/gpu": "1"})), json!({"nodeSelector": {"zone": "b"}}));
