@@ -8,6 +8,9 @@ pub enum Source {
     /// With the resource name that the container has.
     #[display("the container's {_0}")]
     Container(String),
+    /// With the key of the label.
+    #[display("the pod's affinity for {_0}")]
+    Affinity(&'static str),
     #[display("the pod")]
     Pod,
     /// With the position of the rule.

@@ -9,7 +9,7 @@ use std::path::Path;
 use k8s_openapi::api::core::v1::Toleration;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::annotations::is_users;
 use crate::k8s::Labels;
@@ -249,6 +249,16 @@ impl PodSpec {
         if let Some(node_affinity) = self.affinity.as_mut().and_then(|affinity| affinity.node_affinity.as_mut()) {
             node_affinity.required = None;
         }
+    }
+
+    /// With these in place of its required node affinity, if it has one.
+    pub fn with_required_terms(&self, terms: &[Term]) -> Self {
+        let mut spec = self.clone();
+        let terms: Vec<_> = terms.iter().map(|term| json!({"matchExpressions": term})).collect();
+        if let Some(node_affinity) = spec.affinity.as_mut().and_then(|affinity| affinity.node_affinity.as_mut()) {
+            node_affinity.required = (!terms.is_empty()).then_some(RequiredAffinity { terms });
+        }
+        spec
     }
 
     /// Whether it chooses among nodes in a way that may be about their GPUs.

@@ -1,6 +1,7 @@
 //! One container's request, merged from its annotation and its own resources.
 
 use super::annotated::Annotated;
+use super::engine_affinity::EngineAffinity;
 use super::gpu_resources::{Entry, GpuResources, Meaning};
 use crate::admission::denial::Denial;
 use crate::admission::request::Request;
@@ -23,7 +24,7 @@ pub struct Ask {
     pub annotation: Option<String>,
     /// The resource that its own entry names, unless that names a type.
     pub own_resource: Option<ResourceName>,
-    /// Its own entry is not valid as it stands.
+    /// Its own entry is not valid as it stands, or does not say all that it asks for.
     pub needs_repair: bool,
 }
 
@@ -77,6 +78,17 @@ impl Ask {
             return None;
         }
         self.own_resource.as_ref().filter(|own| *own != default)
+    }
+
+    /// A type of its own wins.
+    pub(super) fn with_type_of(&self, affinity: &EngineAffinity) -> Self {
+        let mut ask = self.clone();
+        if ask.request.types.is_empty() {
+            ask.request.types.clone_from(&affinity.types);
+            ask.type_source = Source::Affinity(affinity.label);
+            ask.needs_repair = true;
+        }
+        ask
     }
 
     fn take_annotation(&mut self, Annotated { key, request }: Annotated) {

@@ -5,6 +5,7 @@
 
 mod annotated;
 mod ask;
+mod engine_affinity;
 mod gpu_resources;
 mod limit_range;
 
@@ -12,11 +13,13 @@ use super::annotations::is_misspelt;
 use super::denial::Denial;
 use super::engines::Engine;
 use super::policy::MatchedRules;
+use super::resolve::resolve;
 use super::site::{Context, Site};
 use super::template::{PodTemplate, Position};
 use super::warning::{Warning, Warnings};
 use crate::api::keys::{ACCELERATOR, FOR_CONTAINER};
 pub use ask::Ask;
+pub use engine_affinity::EngineAffinity;
 use gpu_resources::{GpuResources, ResourcesByContainer};
 use limit_range::Defaults;
 
@@ -30,6 +33,8 @@ pub struct Intent<'a> {
     /// Whether an annotation speaks for some container.
     pub is_annotated: bool,
     pub warnings: Warnings,
+    /// Set if its affinity names a type by a label that no node has. The containers then ask for that type.
+    pub engine_affinity: Option<EngineAffinity>,
     /// The container that `gpuslot.io/accelerator` is for, where the pod makes that clear.
     main_container: Option<Position>,
 }
@@ -60,6 +65,7 @@ pub fn intent<'a>(pod: &'a PodTemplate, context: &Context, site: &Site<'a>) -> R
         rules: MatchedRules::default(),
         is_annotated: !requests.is_empty(),
         warnings: oddities(pod, &resources),
+        engine_affinity: None,
         // A name that is wrong has been denied above, if a request relies on it.
         main_container: annotated::main_container(pod, engine).unwrap_or(None),
     };
@@ -74,6 +80,7 @@ pub fn intent<'a>(pod: &'a PodTemplate, context: &Context, site: &Site<'a>) -> R
     }
     if intent.asks().next().is_some() {
         intent.rules = site.policy.matched_rules(context.namespace, |key| pod.label(key).or(pod.owner_label(key)));
+        intent.take_type_from_affinity(site);
     }
     Ok(intent)
 }
@@ -109,6 +116,24 @@ fn oddities(pod: &PodTemplate, resources: &ResourcesByContainer) -> Warnings {
 }
 
 impl Intent<'_> {
+    fn take_type_from_affinity(&mut self, site: &Site) {
+        let Some(affinity) = EngineAffinity::of(self.pod) else {
+            return;
+        };
+        let is_label_in_use = site.catalog.hosts().iter().any(|node| affinity.type_term.selects(node.host.as_ref()));
+        // An autoscaler may have a pool with that label, and no node of it up.
+        let can_be_met = self.asks().all(|ask| resolve(&ask.with_type_of(&affinity).request, None, site).is_ok());
+        if is_label_in_use || !(can_be_met || site.has_all_its_nodes()) {
+            return;
+        }
+        for container in &mut self.containers {
+            if let Wants::Gpus(ask) = &mut container.wants {
+                **ask = ask.with_type_of(&affinity);
+            }
+        }
+        self.engine_affinity = Some(affinity);
+    }
+
     /// In the pod's order.
     pub fn asks(&self) -> impl Iterator<Item = &Ask> {
         self.containers.iter().filter_map(|container| match &container.wants {

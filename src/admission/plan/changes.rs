@@ -19,7 +19,7 @@ pub struct Plan {
     pub containers: BTreeMap<Position, ContainerPlan>,
     /// What is to be added. The template has none of it yet.
     pub placement: Placement,
-    /// Its required node affinity is from an earlier translation, and goes before the placement is added.
+    /// Its required node affinity goes before the placement is added. It named a type, or is from an earlier translation.
     pub removes_affinity: bool,
     /// What the site's rules had to say of the placement.
     pub rule_outcomes: Vec<RuleOutcome>,

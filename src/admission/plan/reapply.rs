@@ -1,11 +1,13 @@
 //! A running Job's template cannot change, so applying its manifest again would fail on what we
 //! changed at creation. This puts those changes back, from the stored Job alone.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::changes::Plan;
 use super::record::Record;
 use crate::admission::annotations::{is_known, is_request};
+use crate::admission::intent::EngineAffinity;
 use crate::admission::request::{Memory, Request};
 use crate::admission::resources::{ResourceKind, count_of};
 use crate::admission::site::Site;
@@ -28,7 +30,8 @@ pub fn for_update(template: &PodTemplate, stored: &PodTemplate, site: &Site) -> 
             asks_for_others = true;
         }
     }
-    let counts_matter = !is_count_annotated(template);
+    // An annotation's count wins over the containers' own.
+    let counts_matter = !has_request(template, |request| request.count.is_some());
     let stored_containers: BTreeMap<_, _> = stored.containers().map(|container| (&container.name, container)).collect();
     for position in template.positions() {
         let container = template.container(position);
@@ -40,8 +43,15 @@ pub fn for_update(template: &PodTemplate, stored: &PodTemplate, site: &Site) -> 
             asks_for_others = true;
         }
     }
+    let mut spec = Cow::Borrowed(&template.spec);
+    if let (Some(affinity), None) = (EngineAffinity::of(template), EngineAffinity::of(stored)) {
+        plan.removes_affinity = true;
+        spec.to_mut().remove_required_affinity();
+        asks_for_others |=
+            !has_request(template, |_| true) && !has_request(stored, |kept| kept.types == affinity.types);
+    }
     // Only our additions come back, so that Kueue can still place a suspended Job.
-    plan.placement = Record::of(stored).placement.lacking_in(&template.spec);
+    plan.placement = Record::of(stored).placement.lacking_in(&spec);
     if asks_for_others {
         plan.warnings.add(Warning::JobKeepsItsGpus(resolved.into()));
     }
@@ -62,11 +72,10 @@ pub(super) fn contradicts(new: &str, stored: &str) -> bool {
         || new.shared != stored.shared
 }
 
-/// Whether an annotation gives a count, which then wins over the containers' own.
-fn is_count_annotated(template: &PodTemplate) -> bool {
-    let gives_count = |text: &str| text.parse().is_ok_and(|request: Request| request.count.is_some());
+/// Whether an annotation of the template or its owner has such a request.
+fn has_request(template: &PodTemplate, is_such: impl Fn(&Request) -> bool) -> bool {
     let mut annotations = template.metadata.iter().chain(&template.owner).flat_map(|metadata| &metadata.annotations);
-    annotations.any(|(key, text)| is_request(key) && gives_count(text))
+    annotations.any(|(key, text)| is_request(key) && text.parse().is_ok_and(|request| is_such(&request)))
 }
 
 fn gpu_amounts<'a>(container: &'a Container, site: &Site) -> Vec<Amount<'a>> {

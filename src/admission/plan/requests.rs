@@ -12,7 +12,7 @@ use super::verdict;
 use crate::admission::denial::Denial;
 use crate::admission::fit::foreign_gpus;
 use crate::admission::intent::{ContainerIntent, Intent, Wants};
-use crate::admission::placement::Placement;
+use crate::admission::placement::{MAX_TERMS, Placement};
 use crate::admission::site::Site;
 use crate::admission::source::Source;
 use crate::admission::template::PodTemplate;
@@ -84,7 +84,7 @@ fn translate(mut intent: Intent, site: &Site) -> Result<Translation, Denial> {
         tolerate_gpu_taints(&mut placement, &grants.each);
     }
     let waits = why_it_waits(&intent, &grants, &placement, foreign, site)?;
-    plan.placement = placement.lacking_in(&pod.spec);
+    place(&mut plan, &mut placement, &intent)?;
 
     // A second pass would name other sources, and must leave the first one's words.
     let is_first_pass = rewrites || !plan.placement.is_empty() || pod.annotation(RESOLVED).is_none();
@@ -107,14 +107,33 @@ fn why_it_waits(
     foreign: BTreeSet<&str>,
     site: &Site,
 ) -> Result<Warnings, Denial> {
+    let spec = match &intent.engine_affinity {
+        Some(affinity) => Cow::Owned(intent.pod.spec.with_required_terms(&affinity.other_terms)),
+        None => Cow::Borrowed(&intent.pod.spec),
+    };
     let mut placement = Cow::Borrowed(placement);
     if intent.pod.owner.is_some() {
         // Many API servers add these to each pod that is made of a template.
         tolerate_gpu_taints(placement.to_mut(), &grants.each);
     }
-    let mut needs = grants.needs(&intent.pod.spec).placed(&placement);
+    let mut needs = grants.needs(&spec).placed(&placement);
     needs.foreign = foreign;
     verdict::judge(intent, grants, &needs, site)
+}
+
+/// Plans the part of the placement that the pod lacks. An affinity that named a type is written anew, without that.
+fn place(plan: &mut Plan, placement: &mut Placement, intent: &Intent) -> Result<(), Denial> {
+    let Some(affinity) = &intent.engine_affinity else {
+        plan.placement = placement.lacking_in(&intent.pod.spec);
+        return Ok(());
+    };
+    placement.require(&affinity.other_terms);
+    if placement.terms.len() > MAX_TERMS {
+        return Err(Denial::TooManyTerms);
+    }
+    plan.removes_affinity = true;
+    plan.placement = placement.lacking_in(&intent.pod.spec.with_required_terms(&[]));
+    Ok(())
 }
 
 /// Adds what the site's rules say. The pod's own node selector keys and runtime class win.

@@ -148,7 +148,7 @@ impl Revision {
             Err(Denial::Misfit(Misfit::Excluded { .. })) if has_earlier_terms => return Ok(None),
             planned => planned?,
         };
-        let mut plan = Plan { removes_affinity, ..Plan::default() };
+        let mut plan = Plan { removes_affinity: removes_affinity || fresh.removes_affinity, ..Plan::default() };
         for position in sent.positions() {
             plan.set_resources(sent, position, fresh.resources(&self.template, position).cloned().unwrap_or_default());
         }

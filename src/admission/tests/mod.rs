@@ -1,6 +1,7 @@
 //! Admission as a whole, on a cluster that is described in `cluster`.
 
 mod cluster;
+mod engine_affinities;
 mod guard;
 mod limit_ranges;
 mod limits;

@@ -44,3 +44,16 @@ fn under_wait_a_request_runs_once_its_node_has_come() {
     assert_eq!(lab.inside("task").uuids().len(), 1);
     until_contains(|| lab.dry_run(&annotated("other", "b200")).err, "Warning: no node that is up can run the pod");
 }
+
+#[test]
+fn toils_job_runs_on_the_type_that_its_affinity_names_and_can_be_applied_again() {
+    let node = Node::L40S;
+    let lab = Lab::using(&[node]);
+    let term = json!({"matchExpressions": [{"key": "accelerator", "operator": "In", "values": ["nvidia-l40s"]}]});
+    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
+    let pod = on_any_node(limited("toil", GPU, 2, "")).with("/spec/affinity", json!({"nodeAffinity": required}));
+    let job = job_of(&pod.with("/metadata/labels", json!({"toil_run": "run"})));
+    lab.send("apply", &job).ok();
+    assert_eq!(lab.inside("job/toil").uuids(), node.machine().uuids_in_pci_order());
+    assert_eq!(lab.send("apply", &job).err, "");
+}
