@@ -30,6 +30,11 @@ impl Platform {
         };
         PLATFORMS.iter().find(made)
     }
+
+    /// Selects its pods in a list.
+    pub fn label_selector(&self) -> String {
+        self.value.map_or(self.label.into(), |value| format!("{}={value}", self.label))
+    }
 }
 
 /// Each of them puts the user's container first.

@@ -2,6 +2,7 @@
 
 mod changes;
 mod decisions;
+mod exposure;
 mod grants;
 mod guard;
 mod privileged;
@@ -18,6 +19,7 @@ use super::site::{Context, Site};
 use super::template::{PodTemplate, Position};
 pub use changes::{CommandField, ContainerPlan, EnvChange, Plan};
 pub use decisions::Decision;
+pub use exposure::{Exposure, Remedy, UNGUARDED};
 pub use guard::hides_gpus;
 pub use reapply::for_update;
 pub use requests::{for_pod_of_template, for_requests, for_template};

@@ -1,7 +1,7 @@
 //! Checks the installation as a whole: its pods, the webhook, the policy, each node, the quotas and the guard.
 
 use super::workloads::Workloads;
-use super::{Cluster, Findings, nodes, quotas, webhook};
+use super::{Cluster, Findings, nodes, quotas, unguarded, webhook};
 use crate::admission::Site;
 use crate::admission::catalog::Catalog;
 use crate::api::policy_record::PolicyRecord;
@@ -20,6 +20,7 @@ pub async fn examine(cluster: &Cluster, findings: &mut Findings) {
     let Installation { settings, policy, .. } = installation;
     let site = Site { settings, policy, catalog: &Catalog::of(&cluster.nodes, settings) };
     quotas::examine(cluster, &site, findings).await;
+    unguarded::examine(cluster, &site, findings).await;
 }
 
 fn report_no_configuration(has_other_parts: bool, findings: &mut Findings) {

@@ -6,6 +6,7 @@ mod placed_pod;
 mod pod;
 mod quotas;
 mod settings;
+mod unguarded;
 mod webhook;
 mod workloads;
 

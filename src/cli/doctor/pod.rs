@@ -13,6 +13,7 @@ use crate::admission::annotations::is_request;
 use crate::admission::catalog::Catalog;
 use crate::admission::fit::{Needs, Obstacle};
 use crate::admission::misfit::{GpuCounts, in_words};
+use crate::admission::plan::{Exposure, UNGUARDED};
 use crate::admission::request::Request;
 use crate::admission::template::PodTemplate;
 use crate::api::gpu_node::GpuStatus;
@@ -91,6 +92,7 @@ fn schedulers_message(status: &v1::PodStatus) -> Option<&str> {
 }
 
 fn explain_no_gpu(pod: &PodTemplate, site: &Site, namespace: &str, findings: &mut Findings) {
+    let exposure = Exposure::of(pod, site);
     let declines = |text: &str| text.parse().is_ok_and(|request: Request| request.is_none());
     match pod.annotations().find(|(key, text)| is_request(key) && !declines(text)) {
         Some((key, _)) if site.settings.exempts(namespace) => findings.problem(
@@ -101,10 +103,17 @@ fn explain_no_gpu(pod: &PodTemplate, site: &Site, namespace: &str, findings: &mu
             &format!("it has the annotation {key}, but the webhook did not see it when it was created"),
             "Run `gpuslot doctor`, then create the pod again",
         ),
+        None if exposure == Exposure::GivenGpus => {
+            findings.say("skipped", "it asks for none of gpuslot's GPUs, and others may give it some");
+        }
         None => findings.problem(
             "it asks for no GPU",
             "Create it again with the annotation gpuslot.io/accelerator, or a limit on nvidia.com/gpu",
         ),
+    }
+    if let Exposure::Unguarded(remedy) = exposure {
+        findings.say("note", UNGUARDED);
+        findings.say("", &remedy.to_string());
     }
 }
 

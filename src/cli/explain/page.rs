@@ -8,7 +8,7 @@ use super::object::mentions_containers;
 use crate::admission::Site;
 use crate::admission::denial::Denial;
 use crate::admission::fit::Needs;
-use crate::admission::plan::Decision;
+use crate::admission::plan::{Decision, Exposure, UNGUARDED};
 use crate::admission::preview::{PodPreview, Preview};
 use crate::admission::template::PodTemplate;
 use crate::admission::warning::Warning;
@@ -109,7 +109,11 @@ impl<'a> Page<'a> {
     fn outlook(&self, pod: &PodTemplate) -> String {
         let needs = Needs::of(pod, &self.site);
         if needs.counts.is_empty() {
-            return "It gets no NVIDIA GPU.".into();
+            return match Exposure::of(pod, &self.site) {
+                Exposure::Guarded => "It gets no NVIDIA GPU.".into(),
+                Exposure::GivenGpus => "It asks for none of gpuslot's GPUs, and keeps any that others give it.".into(),
+                Exposure::Unguarded(remedy) => format!("It asks for no GPU, but {UNGUARDED}. {remedy}."),
+            };
         }
         let catalog = self.site.catalog;
         let has_all = needs.foreign.iter().all(|resource| catalog.has_resource(resource));
