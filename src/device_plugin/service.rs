@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use futures::stream::{BoxStream, unfold};
 use tokio::sync::watch;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 use tracing::{debug, warn};
@@ -18,7 +19,7 @@ use crate::kubelet::api::device_plugin::{
     AllocateRequest, AllocateResponse, DevicePluginOptions, Empty, ListAndWatchResponse, PreStartContainerRequest,
     PreStartContainerResponse, PreferredAllocationRequest, PreferredAllocationResponse,
 };
-use crate::node::{OtherPlugin, Refusal, Snapshot};
+use crate::node::{MAX_FAILING_TIME, OtherPlugin, Refusal, Snapshot};
 
 pub const OPTIONS: DevicePluginOptions =
     DevicePluginOptions { pre_start_required: false, get_preferred_allocation_available: true };
@@ -103,6 +104,13 @@ impl Service {
         self.activity.note_granted(&self.resource, handed_out);
         Ok(response)
     }
+
+    /// A refusal frees the pod's place, which the scheduler must no longer count on.
+    async fn await_lower_count(&self) {
+        let mut snapshots = self.snapshots.clone();
+        let is_lower = async { snapshots.wait_for(|snapshot| !snapshot.listing.has_failing()).await.is_ok() };
+        let _ = timeout(MAX_FAILING_TIME, is_lower).await;
+    }
 }
 
 #[tonic::async_trait]
@@ -137,6 +145,7 @@ impl DevicePlugin for Service {
             Err(refusal) => {
                 warn!(resource = self.resource.as_str(), cause = refusal.to_string(), "refused an allocation");
                 self.activity.note_refused(&self.resource);
+                self.await_lower_count().await;
                 Err(Status::failed_precondition(refusal.to_string()))
             }
         }

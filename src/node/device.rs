@@ -36,6 +36,8 @@ pub enum Standing {
     LastResort,
     /// It no longer counts for the scheduler, and is still there for a pod that is on its way.
     Going,
+    /// It would harm a task, and kubelet is not told until the scheduler has been.
+    Failing,
     Withheld,
 }
 

@@ -93,6 +93,11 @@ impl Listing {
         interim
     }
 
+    /// If so, a refusal would come before the scheduler knows that there are fewer devices.
+    pub fn has_failing(&self) -> bool {
+        self.devices.iter().any(|device| device.standing == Standing::Failing)
+    }
+
     pub fn going_count(&self) -> usize {
         self.devices.iter().filter(|device| device.standing == Standing::Going).count()
     }
@@ -109,7 +114,7 @@ impl Listing {
     }
 
     /// Why a task must not get the device of an earlier listing, even if its pod is on the way.
-    fn harm_of(&self, earlier: &Device) -> Option<&Unavailable> {
+    pub fn harm_of(&self, earlier: &Device) -> Option<&Unavailable> {
         let device = self.devices.iter().find(|device| device.uuid() == earlier.uuid())?;
         match device.harm()? {
             // Kubelet books it rightly under the IDs that it was given by.

@@ -45,4 +45,4 @@ pub use registration::{OtherPlugin, Registration, SOCKET_PREFIX};
 pub use saved::SavedState;
 pub use snapshot::{Figures, Snapshot};
 pub use state::{MustExit, NodeState};
-pub use withdrawal::overstated;
+pub use withdrawal::{MAX_FAILING_TIME, overstated};

@@ -4,12 +4,17 @@
 //! device that is taken away first stops counting on the Node, and stays healthy for the pods that are on their way.
 //! Kubelet may be making a report just as it is told. If the Node then shows the old count, the device is healthy again
 //! before the pods arrive, and the wait begins anew.
+//!
+//! A device that would harm a task is given to no pod. But the pod that wants it is refused only once the Node shows
+//! the lower count, or the scheduler would send another in its place.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::allocations::Allocations;
 use super::device::Standing;
 use super::listing::{Counts, Listing};
+use crate::gpu::Uuid;
 use crate::k8s::node::Node;
 
 /// For the scheduler to see a new count, and for a pod that it had just placed to reach the node.
@@ -18,6 +23,8 @@ const SETTLING_TIME: Duration = Duration::from_secs(1);
 const MAX_WAIT: Duration = Duration::from_secs(6);
 /// For a report that kubelet had begun before it was told to show on the Node.
 const LATE_REPORT_TIME: Duration = Duration::from_secs(1);
+/// A refusal that waits holds up kubelet's admission of every pod, so this is short.
+pub const MAX_FAILING_TIME: Duration = Duration::from_secs(1);
 
 /// The Node, as the scheduler sees it.
 pub struct ShownNode {
@@ -31,6 +38,8 @@ pub struct Withdrawal {
     listing: Listing,
     /// Absent while no device is going.
     wait: Option<Wait>,
+    /// The devices that are `Standing::Failing`, and since when.
+    failing: BTreeMap<Uuid, Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -57,9 +66,20 @@ pub fn overstated(counts: &Counts, node: &Node) -> Counts {
 impl Withdrawal {
     /// Moves the listing towards `wanted`. Without `shown`, no scheduler counts on us and nothing is waited for.
     pub fn advance(&mut self, wanted: Listing, shown: Option<&ShownNode>, pods: &Allocations, now: Instant) {
+        for device in &self.listing().devices {
+            if device.standing.is_healthy() && wanted.harm_of(device).is_some() {
+                self.failing.entry(device.uuid().clone()).or_insert(now);
+            }
+        }
+        self.move_listing(wanted, shown, pods, now);
+        let is_overstated = shown.is_some_and(|shown| !overstated(&self.counts(), &shown.node).is_empty());
+        self.failing.retain(|_, since| is_overstated && now - *since < MAX_FAILING_TIME);
+    }
+
+    fn move_listing(&mut self, wanted: Listing, shown: Option<&ShownNode>, pods: &Allocations, now: Instant) {
         let interim = self.listing.on_the_way_to(&wanted);
         let Some(shown) = shown.filter(|_| interim.going_count() > 0) else {
-            *self = Self { listing: wanted, wait: None };
+            (self.listing, self.wait) = (wanted, None);
             return;
         };
         let is_more_going = interim.going_count() > self.listing.going_count();
@@ -74,12 +94,11 @@ impl Withdrawal {
         }
 
         let is_over = wait.told_at.is_some_and(|at| now - at >= LATE_REPORT_TIME) || now - wait.began >= MAX_WAIT;
-        *self =
-            if is_over { Self { listing: wanted, wait: None } } else { Self { listing: interim, wait: Some(wait) } };
+        (self.listing, self.wait) = if is_over { (wanted, None) } else { (interim, Some(wait)) };
     }
 
     pub fn is_waiting(&self) -> bool {
-        self.wait.is_some()
+        self.wait.is_some() || !self.failing.is_empty()
     }
 
     /// As kubelet is to have it now.
@@ -88,6 +107,11 @@ impl Withdrawal {
         if self.wait.is_some_and(|wait| wait.told_at.is_some()) {
             for device in listing.devices.iter_mut().filter(|device| device.standing == Standing::Going) {
                 device.standing = Standing::Withheld;
+            }
+        }
+        for device in listing.devices.iter_mut().filter(|device| device.harm().is_some()) {
+            if self.failing.contains_key(device.uuid()) {
+                device.standing = Standing::Failing;
             }
         }
         listing

@@ -91,12 +91,30 @@ fn a_scheduler_that_cannot_be_told_is_waited_for_six_seconds() {
 }
 
 #[test]
-fn both_hear_of_a_fault_at_once_even_while_another_gpu_is_going() {
+fn a_faulty_gpu_is_refused_at_once_and_kubelet_hears_of_it_as_soon_as_the_scheduler_has() {
     let mut node = counted_on();
-    node.apply(cordon("GPU-0"));
-    node.raise("GPU-1", 79, None);
-    assert_eq!((node.offered(GPU), counts(&node)), (vec!["GPU-0".into()], json!({GPU: 0})));
-    assert!(node.snapshot().listing.offer(&resource(GPU)).grant(&ids(&["GPU-1"])).is_err());
+    node.apply(cordon("GPU-1"));
+    node.raise("GPU-0", 79, None);
+    let listing = node.snapshot().listing;
+    let offer = listing.offer(&resource(GPU));
+    assert_eq!((node.offered(GPU).len(), counts(&node), listing.has_failing()), (2, json!({GPU: 0}), true));
+    assert!(offer.grant(&ids(&["GPU-0"])).is_err());
+    assert_eq!(offer.prefer(&ids(&BOTH), &[], 1), ids(&["GPU-1"]));
+
+    show(&mut node, 0);
+    assert_eq!((node.offered(GPU), node.snapshot().listing.has_failing()), (vec!["GPU-1".into()], false));
+    show(&mut node, 2);
+    assert_eq!(node.offered(GPU), ["GPU-1"]);
+}
+
+#[test]
+fn kubelet_hears_of_a_fault_after_a_second_if_the_scheduler_cannot_be_told() {
+    let mut node = counted_on();
+    node.raise("GPU-0", 79, None);
+    for _ in 0..2 {
+        node.wait(1);
+        assert_eq!((node.offered(GPU), node.state.is_withdrawing()), (vec!["GPU-1".into()], false));
+    }
 }
 
 #[test]
@@ -191,6 +209,7 @@ fn a_cordon_does_not_hide_a_fault() {
     let mut node = counted_on();
     node.apply(cordon("GPU-0"));
     node.raise("GPU-0", 79, None);
+    show(&mut node, 1);
     assert_eq!(node.offered(GPU), ["GPU-1"]);
     node.wait(60);
     assert!(node.snapshot().listing.offer(&resource(GPU)).grant(&ids(&["GPU-0"])).is_err());
