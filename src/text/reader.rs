@@ -1,5 +1,6 @@
 //! Reading YAML and JSON, within limits that keep a small file from taking much memory or time.
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{DuplicateKeyPolicy, Error, Options};
@@ -42,7 +43,10 @@ pub fn nvidia_config(source: &str) -> Result<Vec<Value>, String> {
 
 /// The documents of a manifest, less the empty ones.
 pub fn yaml_documents(source: &str) -> Result<Vec<Value>, String> {
-    MANIFESTS.read(source, as_kubernetes_reads(MANIFESTS.options(source)))
+    // Keys have types here too, so that a bare `on` becomes "true", as it does in kubectl.
+    let documents: Vec<serde_value::Value> = MANIFESTS.parse(source, as_kubernetes_reads(MANIFESTS.options(source)))?;
+    let as_json = |document| serde_json::to_value(document).map_err(|cause| format!("{cause}; put it in quotes"));
+    documents.into_iter().filter(|document| *document != serde_value::Value::Unit).map(as_json).collect()
 }
 
 /// kubectl and Helm read YAML 1.1, in which `0400` is octal, and `yes` and `off` are booleans.
@@ -61,12 +65,15 @@ fn only_document(mut documents: Vec<Value>) -> Result<Value, String> {
 
 impl Limits {
     fn read(&self, source: &str, options: Options) -> Result<Vec<Value>, String> {
+        let documents: Vec<Value> = self.parse(source, options)?;
+        Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
+    }
+
+    fn parse<Document: DeserializeOwned>(&self, source: &str, options: Options) -> Result<Vec<Document>, String> {
         if source.len() > self.bytes {
             return Err(format!("it is larger than {} MiB", self.bytes >> 20));
         }
-        let documents: Vec<Value> =
-            serde_saphyr::from_multiple_with_options(source, options).map_err(|error| self.in_our_words(&error))?;
-        Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
+        serde_saphyr::from_multiple_with_options(source, options).map_err(|error| self.in_our_words(&error))
     }
 
     /// What the size of the file bounds already has no limit of its own.

@@ -86,12 +86,14 @@ fn the_changed_objects_are_printed_whole_and_a_second_pass_changes_nothing() {
 fn numbers_and_booleans_mean_what_they_mean_to_kubectl() {
     let pod = asking("1").replace("{name: main}", "{name: main, securityContext: {privileged: yes}}")
         + "  hostNetwork: On\n  hostPID: no\n  modes: [0400, 0o644, 0x10, 1_000, 0, 10]\n"
+        + "  keys: {on: a, 'off': b, 0400: c}\n"
         + "  texts: ['0400', '0o644', '089', '1_000', 'yes', 'N', '1e3', 'null', 1.2.3]\n";
     let printed = explain("-f - -o json", &pod).1;
     let spec = serde_json::from_str::<Value>(&printed).unwrap()["spec"].take();
     assert_eq!(spec["containers"][0]["securityContext"]["privileged"], true);
     assert_eq!((&spec["hostNetwork"], &spec["hostPID"]), (&json!(true), &json!(false)));
     assert_eq!(spec["modes"], json!([256, 420, 16, 1000, 0, 10]));
+    assert_eq!(spec["keys"], json!({"true": "a", "off": "b", "256": "c"}));
     assert_eq!(spec["texts"], json!(["0400", "0o644", "089", "1_000", "yes", "N", "1e3", "null", "1.2.3"]));
     assert_eq!(explain("-f - -o json", &explain("-f - -o yaml", &pod).1).1, printed);
 }
