@@ -1,5 +1,8 @@
+{{- /* Null means the default. */ -}}
+{{- $policy := .Values.policy }}
+{{- if not $policy.whenNoNodeFits }}{{ $policy = omit $policy "whenNoNodeFits" }}{{ end -}}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "gpuslot.metadata" (list . "gpuslot-policy") | nindent 2 }}
 data:
-  policy.yaml: | {{- toYaml .Values.policy | nindent 4 }}
+  policy.yaml: | {{- toYaml $policy | nindent 4 }}
