@@ -194,7 +194,7 @@ fn an_idle_cluster_sees_no_write_for_a_minute() {
     // The load changes all the while, as it does under a real task.
     let await_load = |percent| {
         node.change(|machine| machine.gpus[0].utilization = percent);
-        let first_gpu = || gpuslot("status h100 --live -o json").json()["gpus"][0].take();
+        let first_gpu = || gpuslot("status h100 --live -o json").json()["gpus"][0].clone();
         until_eq(|| first_gpu()["live"]["utilizationPercent"].take(), percent);
     };
     await_load(100);

@@ -40,7 +40,7 @@ fn with_limits(pod: Value, limits: Value) -> Value {
 fn pod_of_job(lab: &Lab, pod: Value) -> Value {
     let job = lab.create(&job_of(&pod.with("/spec/schedulerName", json!("absent"))));
     let command = format!("get pods -l job-name={} -o json", job["metadata"]["name"].as_str().unwrap());
-    until("the Job's pod", || lab.kubectl(&command).json()["items"][0].take(), Value::is_object)
+    until("the Job's pod", || lab.kubectl(&command).json()["items"][0].clone(), Value::is_object)
 }
 
 #[test]
