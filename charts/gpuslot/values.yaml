@@ -20,7 +20,7 @@ cudaVisibleDevices: ordinal
 # The default leaves other pods as they are, so that installing breaks nothing.
 # The label gpuslot.io/guard sets it for one namespace.
 guard: workflows
-# Declared types, rules, ignored resources and whenNoNodeFits. It reloads without a restart.
+# Declared types, rules, ignored resources, packing and whenNoNodeFits. It reloads without a restart.
 policy: {}
 
 health:

@@ -55,6 +55,10 @@ pub enum RuleFault {
     Pattern { place: String, pattern: String, fault: PatternFault },
     #[error("defaultType: {0}")]
     DefaultType(RequestError),
+    #[error("allowedTypes: {0}")]
+    AllowedTypes(RequestError),
+    #[error("allowedTypes: the list is empty; write [any] to allow every type, or maxCount: 0 to allow no GPU")]
+    NoAllowedTypes,
     #[error("runtimeClassName: {0:?} is not a valid name")]
     RuntimeClass(String),
     #[error(transparent)]

@@ -20,14 +20,15 @@ use crate::text;
 use error::MAX_POLICY_SIZE;
 pub use error::PolicyError;
 use pattern::Compiler;
-pub use rules::MatchedRules;
-use rules::{Rule, WrittenRule};
+use rules::WrittenRule;
+pub use rules::{FromRule, MatchedRules, Rule};
 pub use types::Alternative;
 use types::{DeclaredTypes, WrittenType};
 
 #[derive(Debug, Default)]
 pub struct Policy {
     pub when_no_node_fits: WhenNoNodeFits,
+    packing: Option<bool>,
     types: DeclaredTypes,
     rules: Vec<Rule>,
     ignore_resources: Vec<String>,
@@ -47,6 +48,7 @@ pub enum WhenNoNodeFits {
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 struct WrittenPolicy {
     when_no_node_fits: WhenNoNodeFits,
+    packing: Option<bool>,
     /// A name with no value declares the type and says no more.
     types: BTreeMap<String, Option<WrittenType>>,
     rules: Vec<WrittenRule>,
@@ -73,10 +75,20 @@ impl Policy {
         }
         Ok(Self {
             when_no_node_fits: written.when_no_node_fits,
+            packing: written.packing,
             types,
             rules,
             ignore_resources: written.ignore_resources,
         })
+    }
+
+    /// Whether tasks prefer fuller nodes and smaller cards.
+    pub fn packs(&self) -> bool {
+        self.packing.unwrap_or(true)
+    }
+
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
     }
 
     /// The ways to satisfy a type. One that is not declared stands for itself.

@@ -9,9 +9,13 @@ use super::error::{MAX_PATTERN_SIZE, MAX_SIZE_OF_PATTERNS, PatternFault};
 /// The API server refuses a longer namespace or label, but only after the webhook has seen it.
 const MAX_NAME_LENGTH: usize = 253;
 
-/// It matches a whole namespace or label value.
-#[derive(Debug)]
-pub struct Pattern(Regex);
+/// It matches a whole namespace or label value, and displays as it was written.
+#[derive(Debug, derive_more::Display)]
+#[display("{text}")]
+pub struct Pattern {
+    text: String,
+    regex: Regex,
+}
 
 /// Compiles the patterns of one policy.
 #[derive(Default)]
@@ -21,7 +25,7 @@ pub struct Compiler {
 
 impl Pattern {
     pub fn matches(&self, name: &str) -> bool {
-        name.len() <= MAX_NAME_LENGTH && self.0.is_match(name)
+        name.len() <= MAX_NAME_LENGTH && self.regex.is_match(name)
     }
 }
 
@@ -34,7 +38,7 @@ impl Compiler {
         if self.bytes_taken > MAX_SIZE_OF_PATTERNS {
             return Err(PatternFault::TooLargeTogether);
         }
-        Ok(Pattern(regex))
+        Ok(Pattern { text: text.into(), regex })
     }
 }
 

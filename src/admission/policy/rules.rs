@@ -18,6 +18,7 @@ use crate::text::is_dns_name;
 pub struct WrittenRule {
     r#match: WrittenMatch,
     default_type: Option<String>,
+    allowed_types: Option<Vec<String>>,
     max_count: Option<u32>,
     node_selector: Labels,
     tolerations: Vec<WrittenToleration>,
@@ -39,20 +40,24 @@ fn never_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Strin
 
 #[derive(Debug)]
 pub struct Rule {
-    namespace: Option<Pattern>,
+    pub namespace: Option<Pattern>,
     /// A pattern for the value, by the label's key.
-    labels: BTreeMap<String, Pattern>,
-    default_type: Option<Vec<GpuType>>,
-    max_count: Option<u32>,
-    node_selector: Labels,
-    tolerations: Vec<Toleration>,
-    runtime_class: Option<String>,
+    pub labels: BTreeMap<String, Pattern>,
+    /// In this and the next, an empty list is any type.
+    pub default_type: Option<Vec<GpuType>>,
+    pub allowed_types: Option<Vec<GpuType>>,
+    pub max_count: Option<u32>,
+    pub node_selector: Labels,
+    pub tolerations: Vec<Toleration>,
+    pub runtime_class: Option<String>,
 }
 
 /// What the matching rules say together.
 #[derive(Debug, Default)]
 pub struct MatchedRules<'a> {
     pub default_type: Option<FromRule<&'a [GpuType]>>,
+    /// Its list is never empty.
+    pub allowed_types: Option<FromRule<&'a [GpuType]>>,
     pub max_count: Option<FromRule<u32>>,
     pub runtime_class: Option<FromRule<&'a str>>,
     pub node_selector: BTreeMap<&'a str, FromRule<&'a str>>,
@@ -72,6 +77,7 @@ impl Rule {
             namespace: None,
             labels: BTreeMap::new(),
             default_type: None,
+            allowed_types: None,
             max_count: written.max_count,
             node_selector: checked_node_selector(written.node_selector)?,
             tolerations: checked_tolerations(written.tolerations)?,
@@ -92,6 +98,11 @@ impl Rule {
         if let Some(types) = &written.default_type {
             rule.default_type = Some(parse_types(types).map_err(RuleFault::DefaultType)?);
         }
+        match written.allowed_types.as_deref() {
+            Some([]) => return Err(RuleFault::NoAllowedTypes),
+            Some(names) => rule.allowed_types = Some(parse_types(&names.join("|")).map_err(RuleFault::AllowedTypes)?),
+            None => {}
+        }
         Ok(rule)
     }
 
@@ -106,6 +117,9 @@ impl<'a> MatchedRules<'a> {
     pub(super) fn add(&mut self, later: &'a Rule, rule: usize) {
         if let Some(value) = later.default_type.as_deref() {
             self.default_type = Some(FromRule { value, rule });
+        }
+        if let Some(value) = later.allowed_types.as_deref() {
+            self.allowed_types = (!value.is_empty()).then_some(FromRule { value, rule });
         }
         if let Some(value) = later.max_count {
             self.max_count = Some(FromRule { value, rule });
