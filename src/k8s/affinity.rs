@@ -111,7 +111,7 @@ impl Selectable for Node {
 }
 
 /// k8s-openapi gives its types no order.
-fn sort_key(requirement: &NodeSelectorRequirement) -> impl Ord + '_ {
+fn sort_key(requirement: &NodeSelectorRequirement) -> (&String, &String, &Option<Vec<String>>) {
     (&requirement.key, &requirement.operator, &requirement.values)
 }
 
@@ -140,12 +140,16 @@ impl Term {
 
     /// The requirements of this term that `other` lacks.
     pub fn without(&self, other: &Self) -> Self {
-        Self(self.0.iter().filter(|requirement| !other.0.contains(requirement)).cloned().collect())
+        Self(self.0.iter().filter(|requirement| !other.has(requirement)).cloned().collect())
     }
 
     /// Whether it has every requirement of `other`.
     pub fn includes(&self, other: &Self) -> bool {
-        other.0.iter().all(|requirement| self.0.contains(requirement))
+        other.0.iter().all(|requirement| self.has(requirement))
+    }
+
+    fn has(&self, requirement: &NodeSelectorRequirement) -> bool {
+        self.0.binary_search_by(|own| sort_key(own).cmp(&sort_key(requirement))).is_ok()
     }
 }
 

@@ -1,5 +1,7 @@
 //! Flyte and Toil ask for a GPU type through a node label, which only clusters that were set up for them have.
 
+use std::collections::HashSet;
+
 use k8s_openapi::api::core::v1::NodeSelectorRequirement;
 use serde_json::{Value, json};
 
@@ -58,8 +60,9 @@ fn type_label(pod: &PodTemplate) -> Option<&'static str> {
 /// The affinity is written anew, so `None` if the term has anything that would be lost.
 fn read_whole(written: &Value) -> Option<Term> {
     let term = Term::from_list(&written["matchExpressions"]);
-    let is_kept = |expression: &Value| term.requirements().iter().any(|kept| json!(kept) == *expression);
-    let is_whole = written.as_object()?.len() == 1 && written["matchExpressions"].as_array()?.iter().all(is_kept);
+    let kept: HashSet<Value> = term.requirements().iter().map(|requirement| json!(requirement)).collect();
+    let expressions = written["matchExpressions"].as_array()?;
+    let is_whole = written.as_object()?.len() == 1 && expressions.iter().all(|one| kept.contains(one));
     is_whole.then_some(term)
 }
 

@@ -120,10 +120,12 @@ impl Intent<'_> {
         let Some(affinity) = EngineAffinity::of(self.pod) else {
             return;
         };
-        let is_label_in_use = site.catalog.hosts().iter().any(|node| affinity.type_term.selects(node.host.as_ref()));
+        if site.catalog.hosts().iter().any(|node| affinity.type_term.selects(node.host.as_ref())) {
+            return;
+        }
         // An autoscaler may have a pool with that label, and no node of it up.
-        let can_be_met = self.asks().all(|ask| resolve(&ask.with_type_of(&affinity).request, None, site).is_ok());
-        if is_label_in_use || !(can_be_met || site.has_all_its_nodes()) {
+        let can_be_met = |ask: &Ask| resolve(&ask.with_type_of(&affinity).request, None, site).is_ok();
+        if !site.has_all_its_nodes() && !self.asks().all(can_be_met) {
             return;
         }
         for container in &mut self.containers {
