@@ -78,6 +78,16 @@ fn a_type_is_made_of_a_cards_words_and_nothing_else() {
 }
 
 #[test]
+fn a_type_is_not_the_start_of_another() {
+    let (plain, ti) = (card("NVIDIA GeForce RTX 3090", 24576), card("NVIDIA GeForce RTX 3090 Ti", 24564));
+    assert!(matches("rtx-3090", &plain) && !matches("rtx-3090", &ti));
+    assert!(matches("3090ti", &ti) && !matches("3090ti", &plain));
+    assert!(!matches("t4", &card("NVIDIA T400", 2048)));
+    assert!(matches("nvidia_h100", &card("NVIDIA H100 NVL", 95830)));
+    assert!(!matches("nvidia_h100", &card("NVIDIA GH200 480GB", 97871)));
+}
+
+#[test]
 fn a_card_that_the_table_lacks_is_matched_by_its_words() {
     for (model, mib, meant, not_meant) in [
         ("NVIDIA X900-SXM7-64GB", 65536, "X900_NVLINK_64G", "x90"),
