@@ -10,7 +10,7 @@ use crate::api::keys::RUN_LABEL;
 use crate::api::nvidia_labels;
 use crate::api::pool::Pool;
 use crate::api::settings::Settings;
-use crate::gpu::{Card, ResourceName};
+use crate::gpu::{Card, GpuType, ResourceName};
 use crate::k8s::affinity::Selectable;
 use crate::k8s::node::Node;
 
@@ -153,6 +153,10 @@ impl Catalog {
 
     pub fn cards(&self) -> impl Iterator<Item = &Card> {
         self.pools().flat_map(|pool| &pool.cards)
+    }
+
+    pub fn has_type(&self, gpu_type: &GpuType) -> bool {
+        self.cards().any(|card| gpu_type.matches(card))
     }
 
     /// Whether some node has a capacity of this resource, be it a GPU or not.

@@ -31,12 +31,17 @@ pub struct Context<'a> {
 impl Site<'_> {
     /// Whether the policy declares this type, or some node has it.
     pub fn knows(&self, gpu_type: &GpuType) -> bool {
-        gpu_type.is_any() || self.policy.declares(gpu_type) || self.catalog.cards().any(|card| gpu_type.matches(card))
+        gpu_type.is_any() || self.policy.declares(gpu_type) || self.catalog.has_type(gpu_type)
+    }
+
+    /// Whether the policy tells of nodes that may come.
+    pub fn expects_nodes(&self) -> bool {
+        self.policy.expects_nodes(|gpu_type| self.catalog.has_type(gpu_type))
     }
 
     /// Whether some nodes have GPUs, and nothing suggests that others may come.
     pub fn has_all_its_nodes(&self) -> bool {
-        !self.catalog.offers().is_empty() && !self.catalog.has_provider() && self.policy.type_names().next().is_none()
+        !self.catalog.offers().is_empty() && !self.catalog.has_provider() && !self.expects_nodes()
     }
 }
 

@@ -105,6 +105,12 @@ impl Policy {
         self.types.names()
     }
 
+    /// Whether it tells of nodes that may come: a pool, or an alias of which `is_up` holds for no member.
+    pub fn expects_nodes(&self, is_up: impl Fn(&GpuType) -> bool) -> bool {
+        self.types.all_alternatives().any(|one| one.is_pool)
+            || self.types.each().any(|members| !members.iter().any(|one| is_up(&one.hardware)))
+    }
+
     /// Whether some declared type is offered under this name.
     pub fn declares_resource(&self, resource: &str) -> bool {
         self.types.all_alternatives().any(|one| one.resource.as_ref().is_some_and(|declared| declared == resource))

@@ -31,6 +31,8 @@ pub struct Alternative {
     pub tolerations: Vec<Toleration>,
     /// The policy vouches for it, so it is valid while no such node is up.
     pub declared: bool,
+    /// The policy tells of its nodes, and does not only give it another name.
+    pub is_pool: bool,
 }
 
 #[derive(Debug, Default)]
@@ -106,6 +108,11 @@ impl DeclaredTypes {
         self.by_key.values().map(|declared| &declared.name)
     }
 
+    /// For each type, its alternatives.
+    pub fn each(&self) -> impl Iterator<Item = &[Alternative]> {
+        self.by_key.values().map(|declared| declared.alternatives.as_slice())
+    }
+
     pub fn all_alternatives(&self) -> impl Iterator<Item = &Alternative> {
         self.by_key.values().flat_map(|declared| &declared.alternatives)
     }
@@ -171,9 +178,15 @@ impl Declaration {
         Ok(Self { name, members, resource: written.resource, node_selector, tolerations })
     }
 
+    /// Whether it only names other types.
+    fn is_alias(&self) -> bool {
+        self.members != [self.name.clone()] && self.resource.is_none() && self.node_selector.is_empty()
+    }
+
     /// What an alias says holds for each of its members, and wins over what they say.
     fn applied_to(&self, mut member: Alternative) -> Alternative {
         member.declared = true;
+        member.is_pool |= !self.is_alias();
         member.resource = self.resource.clone().or(member.resource);
         member.node_selector.extend(self.node_selector.clone());
         member.tolerations.extend(self.tolerations.clone());

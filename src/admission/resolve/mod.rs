@@ -70,18 +70,19 @@ pub fn resolve<'a>(
     let Some(resource) = choose_resource(&search, &pools) else {
         return Err(shortfall::of(&search, &pools));
     };
-    let fit = if pools.iter().any(|pool| search.has_room(pool)) {
-        Fit::Now
-    } else if search.type_is_up() {
-        Fit::TooSmall(shortfall::of(&search, &pools))
-    } else {
-        Fit::AfterScaleUp
-    };
+    let has_room = pools.iter().any(|pool| search.has_room(pool));
+    let too_small = (!has_room && search.type_is_up()).then(|| shortfall::of(&search, &pools));
     pools.retain(|pool| pool.resource == *resource);
+    let terms = terms::selecting(&search, resource, &pools);
+    let fit = if has_room || search.named_node_is_up(resource, &terms) {
+        Fit::Now
+    } else {
+        too_small.map_or(Fit::AfterScaleUp, Fit::TooSmall)
+    };
     let is_declared = search.declared_under(resource).next().is_some();
     Ok(Resolution {
         resource: resource.clone(),
-        terms: terms::selecting(&search, resource, &pools),
+        terms,
         tolerations: search.tolerations(),
         is_open_ended: search.any_node_may_come() || is_declared,
         is_declared,

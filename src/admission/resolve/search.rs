@@ -2,11 +2,13 @@
 
 use k8s_openapi::api::core::v1::Toleration;
 
+use crate::admission::catalog::HostOffer;
 use crate::admission::policy::{Alternative, WhenNoNodeFits};
 use crate::admission::request::Request;
 use crate::admission::site::Site;
 use crate::api::pool::Pool;
 use crate::gpu::{Card, GpuType, ResourceName};
+use crate::k8s::affinity::Term;
 
 /// A request, with its types looked up in the policy.
 pub struct Search<'a> {
@@ -19,7 +21,12 @@ pub struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(request: &'a Request, chosen_resource: Option<&'a ResourceName>, site: &Site<'a>) -> Self {
-        let alternatives = request.types.iter().flat_map(|wanted| site.policy.alternatives(wanted)).collect();
+        let mut alternatives: Vec<_> =
+            request.types.iter().flat_map(|wanted| site.policy.alternatives(wanted)).collect();
+        // An alias for cards that are up promises no other nodes.
+        for alternative in alternatives.iter_mut().filter(|one| one.declared && !one.is_pool) {
+            alternative.declared = !site.catalog.has_type(&alternative.hardware);
+        }
         Self { request, chosen_resource, site: *site, alternatives }
     }
 
@@ -58,6 +65,15 @@ impl<'a> Search<'a> {
         !self.names_nodes() && self.site.catalog.cards().any(|card| self.has_type(card))
     }
 
+    /// Whether a node that the policy names for the type is up, and has enough GPUs under this resource.
+    pub fn named_node_is_up(&self, resource: &ResourceName, terms: &[Term]) -> bool {
+        let serves = |HostOffer { host, offer }: &HostOffer| {
+            offer.pool(resource).is_some_and(|pool| self.has_room(pool))
+                && terms.iter().any(|term| term.selects(host.as_ref()))
+        };
+        self.names_nodes() && self.site.catalog.hosts().iter().any(serves)
+    }
+
     /// Whether some alternative has a node selector.
     fn names_nodes(&self) -> bool {
         self.alternatives.iter().any(|one| !one.node_selector.is_empty())
@@ -66,8 +82,8 @@ impl<'a> Search<'a> {
     /// Whether any GPU will do, and nodes of unknown size may come: none is up, or the site has pools that scale from
     /// zero, which is why it declares types.
     pub fn any_node_may_come(&self) -> bool {
-        let may_scale = self.site.catalog.offers().is_empty() || self.site.policy.type_names().next().is_some();
-        may_scale && self.site.policy.when_no_node_fits != WhenNoNodeFits::Deny && !self.request.is_selective()
+        let may_wait = self.site.policy.when_no_node_fits != WhenNoNodeFits::Deny && !self.request.is_selective();
+        may_wait && (self.site.catalog.offers().is_empty() || self.site.expects_nodes())
     }
 
     pub fn tolerations(&self) -> Vec<Toleration> {

@@ -163,8 +163,7 @@ fn a_default_alias_gives_way_where_its_nodes_are_too_small_but_not_where_they_ar
     assert_eq!(with_default("small").admitted(&limited(GPU, "4")), limited(GPU, "4"));
     assert_eq!(with_default("small").outcome(&asking("memory: 80GB")), "main nvidia.com/gpu=1 on h100");
     assert_eq!(with_default("b200").outcome(&limited(GPU, "4")), "main nvidia.com/gpu=4 on ");
-    let warnings = with_default("small").create(&asking("small:4")).unwrap().warnings;
-    assert!(warnings.contains("no node that is up can give \"small:4\""), "{warnings}");
+    with_default("small").assert_denied(&asking("small:4"), "ask for \"small:2\" or fewer");
 }
 
 #[test]

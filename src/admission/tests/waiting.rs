@@ -157,6 +157,29 @@ fn a_declared_pool_is_never_denied() {
 }
 
 #[test]
+fn a_declared_pool_whose_node_is_up_gets_no_warning() {
+    let mut cluster = Cluster::new("types: {h100: {nodeSelector: {pool: big}}}");
+    assert_eq!(verdict(&cluster, &asking("h100:1"), "no node that is up can give"), Warned);
+    cluster.nodes[0].metadata.labels.as_mut().unwrap().insert("pool".into(), "big".into());
+    assert_fits(&cluster, &asking("h100:8"));
+    assert_eq!(verdict(&cluster, &asking("h100:9"), "no node that is up can give"), Warned);
+}
+
+#[test]
+fn an_alias_for_cards_that_are_up_brings_no_new_nodes() {
+    let cluster = Cluster::new("types: {large: {anyOf: [h100]}}");
+    for pod in [asking("64"), asking("large:64"), from_nextflow(limited(GPU, "64"))] {
+        assert_eq!(verdict(&cluster, &pod, "the most on one node is 8"), Denied, "{pod}");
+    }
+    assert_fits(&cluster, &asking("large:8"));
+
+    let of_absent_cards = Cluster::new("types: {huge: {anyOf: [h200, b200]}}");
+    for request in ["huge:8", "64"] {
+        assert_eq!(verdict(&of_absent_cards, &asking(request), "waits for one to come"), Warned);
+    }
+}
+
+#[test]
 fn what_may_pass_by_itself_is_never_denied() {
     let mut cluster = under("deny");
     let taint = json!({"key": "team", "effect": "NoSchedule"});
