@@ -1,8 +1,11 @@
 //! What a user should know of an object that is admitted.
 
+use std::collections::BTreeSet;
+
 use super::denial::Denial;
 use super::request::Request;
 use crate::api::keys::{ACCELERATOR, RUN};
+use crate::gpu::ResourceName;
 use crate::text::quoted;
 
 /// The API server keeps 4 KiB of warnings in all.
@@ -28,6 +31,12 @@ pub enum Warning {
         quoted(container)
     )]
     SeveralSlices { container: String, count: u32 },
+    #[display(
+        "\"{request}\" gets {resource}, so it will not use the {} cards even when they are free: they have another \
+        resource name, and a container can hold only one. To use them, ask for that type alone",
+        Vec::from_iter(types.iter().map(String::as_str)).join(" or ")
+    )]
+    OtherResourceDropped { request: Request, resource: ResourceName, types: BTreeSet<String> },
     #[display("the site's default type is skipped: {_0}")]
     DefaultTypeSkipped(String),
     /// The pod is admitted as it stands, since nobody would see a denial.

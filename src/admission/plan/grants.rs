@@ -51,12 +51,29 @@ pub fn grants<'a>(intent: &Intent, site: &Site<'a>, warnings: &mut Warnings) -> 
             Err(denial) => warnings.add(Warning::DefaultTypeSkipped(denial.to_string())),
         }
     }
-    for Grant { ask, resolution } in &grants.each {
+    for grant in &grants.each {
+        grant.warn(warnings);
+    }
+    Ok(grants)
+}
+
+impl Grant<'_> {
+    fn warn(&self, warnings: &mut Warnings) {
+        let Self { ask, resolution } = self;
         if ask.count() > 1 && !resolution.pools.is_empty() && resolution.pools.iter().all(|pool| pool.is_sliced()) {
             warnings.add(Warning::SeveralSlices { container: ask.container.clone(), count: ask.count() });
         }
+        // Whoever wrote a resource name has chosen it.
+        let is_open = ask.annotation.is_some() || !ask.request.types.is_empty();
+        if is_open && !resolution.passed_over.is_empty() {
+            let cards = resolution.passed_over.iter().flat_map(|pool| &pool.cards);
+            warnings.add(Warning::OtherResourceDropped {
+                request: ask.request.clone(),
+                resource: resolution.resource.clone(),
+                types: cards.map(|card| card.type_name().unwrap_or_else(|| "other".into())).collect(),
+            });
+        }
     }
-    Ok(grants)
 }
 
 fn resolution_of<'a>(ask: &Ask, site: &Site<'a>) -> Result<Resolution<'a>, Denial> {

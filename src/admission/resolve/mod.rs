@@ -4,6 +4,7 @@ mod search;
 mod shortfall;
 mod terms;
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Toleration;
@@ -24,6 +25,8 @@ pub struct Resolution<'a> {
     pub tolerations: Vec<Toleration>,
     /// The known pools of that resource that fit, however few GPUs they have.
     pub pools: Vec<&'a Pool>,
+    /// Those that would do too, under another resource name.
+    pub passed_over: Vec<&'a Pool>,
     /// Nodes that are not up yet may meet it, so the known pools prove nothing.
     pub is_open_ended: bool,
     /// The policy tells of nodes for it, so it is never denied.
@@ -51,6 +54,7 @@ impl<'a> Resolution<'a> {
             terms: Vec::new(),
             tolerations: Vec::new(),
             pools: site.catalog.pools().filter(|pool| pool.resource == *resource).collect(),
+            passed_over: Vec::new(),
             is_open_ended: !site.catalog.has_resource(resource),
             is_declared: site.policy.declares_resource(resource),
             fit: Fit::Now,
@@ -72,7 +76,8 @@ pub fn resolve<'a>(
     };
     let has_room = pools.iter().any(|pool| search.has_room(pool));
     let too_small = (!has_room && search.type_is_up()).then(|| shortfall::of(&search, &pools));
-    pools.retain(|pool| pool.resource == *resource);
+    let mut passed_over: Vec<_> = pools.extract_if(.., |pool| pool.resource != *resource).collect();
+    passed_over.retain(|pool| search.has_room(pool));
     let terms = terms::selecting(&search, resource, &pools);
     let fit = if has_room || search.named_node_is_up(resource, &terms) {
         Fit::Now
@@ -87,6 +92,7 @@ pub fn resolve<'a>(
         is_open_ended: search.any_node_may_come() || is_declared,
         is_declared,
         pools,
+        passed_over,
         fit,
     })
 }
@@ -111,10 +117,11 @@ pub fn awaited<'a>(
         fit: Fit::Awaited(shortfall),
         resource,
         pools,
+        passed_over: Vec::new(),
     }
 }
 
-/// A container can name only one resource. The default one reaches the most nodes, so it is preferred.
+/// A container can name only one resource: the default where that fits, and else the one with the most GPUs.
 fn choose_resource<'a>(search: &'a Search, fitting: &[&'a Pool]) -> Option<&'a ResourceName> {
     let default = &search.site.settings.resource;
     let roomy = fitting.iter().filter(|pool| search.has_room(pool));
@@ -126,5 +133,14 @@ fn choose_resource<'a>(search: &'a Search, fitting: &[&'a Pool]) -> Option<&'a R
     if candidates.is_empty() && search.any_node_may_come() {
         return Some(search.chosen_resource.unwrap_or(default));
     }
-    candidates.pop_first()
+    if candidates.len() < 2 {
+        return candidates.pop_first();
+    }
+    candidates.into_iter().min_by_key(|resource| Reverse(gpus_under(resource, fitting, search)))
+}
+
+/// In the whole cluster, of the fitting pools that have room.
+fn gpus_under(resource: &ResourceName, fitting: &[&Pool], search: &Search) -> u64 {
+    let pools = search.site.catalog.hosts().iter().filter_map(|node| node.offer.pool(resource));
+    pools.filter(|pool| search.has_room(pool) && fitting.contains(pool)).map(|pool| u64::from(pool.count)).sum()
 }

@@ -10,6 +10,7 @@ mod objects;
 mod pools;
 mod properties;
 mod requests;
+mod resource_names;
 mod suspended_jobs;
 mod types;
 mod waiting;
