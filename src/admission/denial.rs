@@ -38,6 +38,10 @@ pub enum Denial {
     )]
     OverMaxCount { total: u64, allowed: u32, rule: usize },
     #[error(transparent)]
+    NotAllowed(#[from] NotAllowed),
+    #[error("the site's policy limits the types here (rules[{rule}].allowedTypes), and {shortfall}")]
+    NoAllowedNodeFits { rule: usize, shortfall: Shortfall },
+    #[error(transparent)]
     NoNodeFits(#[from] Shortfall),
     #[error("{0}. If a node that fits may come, an administrator can set policy.whenNoNodeFits to wait")]
     Misfit(#[from] Misfit),
@@ -55,6 +59,19 @@ pub enum Denial {
         "it has more than {limit} {what}, which is the most that gpuslot reads; split it, or move data to a ConfigMap"
     )]
     TooLarge { what: &'static str, limit: usize },
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error(
+    "the pod asks for {wanted}, and the site's policy allows only {} here (rules[{rule}].allowedTypes); ask for an \
+     allowed type, or name no type",
+    .allowed.join(", ")
+)]
+pub struct NotAllowed {
+    /// Types, or a resource name.
+    pub wanted: String,
+    pub allowed: Vec<String>,
+    pub rule: usize,
 }
 
 /// Why no node that is up can meet one container's request.

@@ -138,6 +138,17 @@ impl<'a> Needs<'a> {
         Some(Obstacle::Away(away.clone()))
     }
 
+    /// Whether only a taint, or a plugin that is away, could keep it off this node. Both may change while it waits.
+    pub fn could_use(&self, node: &HostOffer) -> bool {
+        matches!(self.obstacle(node), None | Some(Obstacle::Taint(_) | Obstacle::Away(_)))
+    }
+
+    /// Whether its selection is small enough to be held against each node.
+    pub fn can_be_judged(&self, catalog: &Catalog) -> bool {
+        let size = self.affinity.size() + self.node_selector.len() + self.tolerations.len();
+        size * catalog.hosts().len() <= MAX_COMPARISONS
+    }
+
     /// `None` if some node could run it, or that cannot be told.
     pub fn misfit(&self, catalog: &Catalog) -> Option<Misfit> {
         let has_pool = |resource: &str| catalog.pools().any(|pool| pool.resource == *resource);
@@ -171,8 +182,7 @@ impl<'a> Needs<'a> {
 
     /// Tells of the nodes that come nearest to fitting.
     fn exclusion(&self, catalog: &Catalog) -> Option<Misfit> {
-        let size = self.affinity.size() + self.node_selector.len() + self.tolerations.len();
-        if size * catalog.hosts().len() > MAX_COMPARISONS {
+        if !self.can_be_judged(catalog) {
             return None;
         }
         let mut nodes_by_obstacle = BTreeMap::<Obstacle, Vec<&str>>::new();

@@ -16,6 +16,9 @@ pub enum Source {
     /// With the position of the rule.
     #[display("the site's policy, rules[{_0}]")]
     Policy(usize),
+    /// With the position of the rule.
+    #[display("the site's policy, rules[{_0}].allowedTypes")]
+    Allowed(usize),
     #[display("what the nodes offer")]
     Nodes,
     #[display("the default")]

@@ -1,12 +1,13 @@
 //! Which resource and which nodes each container gets, and whether one node can serve them all.
 
+use super::allowed;
 use crate::admission::catalog::NodeOffer;
 use crate::admission::denial::{ContainerRequest, Denial};
 use crate::admission::fit::{Holding, Needs};
 use crate::admission::intent::{Ask, Intent};
 use crate::admission::misfit::Misfit;
 use crate::admission::placement::{MAX_TERMS, Placement};
-use crate::admission::policy::WhenNoNodeFits;
+use crate::admission::policy::{MatchedRules, WhenNoNodeFits};
 use crate::admission::resolve::{Fit, Resolution, awaited, resolve};
 use crate::admission::site::Site;
 use crate::admission::source::Source;
@@ -32,10 +33,10 @@ pub struct Grants<'a> {
 
 /// Denies what the policy forbids, and a request that no node could meet. The pod as a whole is judged later.
 pub fn grants<'a>(intent: &Intent, site: &Site<'a>, warnings: &mut Warnings) -> Result<Grants<'a>, Denial> {
-    check_max_count(intent)?;
+    check_max_count(held_at_once(intent.asks()), &intent.rules)?;
     let mut grants = Grants::default();
     for ask in intent.asks() {
-        grants.add(ask.clone(), resolution_of(ask, site)?)?;
+        grants.add(grant_of(ask, intent, site)?)?;
     }
 
     // A default never makes a pod fail: where it cannot be met, the pod goes without.
@@ -76,6 +77,18 @@ impl Grant<'_> {
     }
 }
 
+fn grant_of<'a>(ask: &Ask, intent: &Intent, site: &Site<'a>) -> Result<Grant<'a>, Denial> {
+    let ask = match intent.rules.allowed_types {
+        Some(allowed) if ask.request.types.is_empty() => {
+            let (ask, resolution) = allowed::resolve_any(ask, allowed, intent, site)?;
+            return Ok(Grant { ask, resolution });
+        }
+        Some(allowed) => allowed::narrowed(ask, allowed, site)?,
+        None => ask.clone(),
+    };
+    Ok(Grant { resolution: resolution_of(&ask, site)?, ask })
+}
+
 fn resolution_of<'a>(ask: &Ask, site: &Site<'a>) -> Result<Resolution<'a>, Denial> {
     if let Some(resource) = &ask.own_resource
         && ask.is_plain()
@@ -92,7 +105,7 @@ fn resolution_of<'a>(ask: &Ask, site: &Site<'a>) -> Result<Resolution<'a>, Denia
 }
 
 impl<'a> Grants<'a> {
-    fn add(&mut self, ask: Ask, mut resolution: Resolution<'a>) -> Result<(), Denial> {
+    fn add(&mut self, Grant { ask, mut resolution }: Grant<'a>) -> Result<(), Denial> {
         let terms = std::mem::take(&mut resolution.terms);
         if terms.len() > MAX_TERMS {
             return Err(Denial::TooManyTerms);
@@ -162,9 +175,8 @@ fn held_at_once<'a>(asks: impl Iterator<Item = &'a Ask>) -> u64 {
     demand.peak() as u64
 }
 
-fn check_max_count(intent: &Intent) -> Result<(), Denial> {
-    let total = held_at_once(intent.asks());
-    match intent.rules.max_count {
+pub fn check_max_count(total: u64, rules: &MatchedRules) -> Result<(), Denial> {
+    match rules.max_count {
         Some(max) if total > max.value.into() => {
             Err(Denial::OverMaxCount { total, allowed: max.value, rule: max.rule })
         }
@@ -193,17 +205,19 @@ fn with_default_type<'a>(
     for ask in intent.asks() {
         let mut ask = ask.clone();
         if !ask.request.types.is_empty() || ask.chosen_resource(&site.settings.resource).is_some() {
-            let resolution = resolution_of(&ask, site)?;
-            typed.add(ask, resolution)?;
+            typed.add(grant_of(&ask, intent, site)?)?;
             continue;
         }
         ask.request.types = types.to_vec();
         ask.type_source = Source::Policy(rule);
+        if let Some(allowed) = intent.rules.allowed_types {
+            ask = allowed::narrowed(&ask, allowed, site)?;
+        }
         let resolution = resolve(&ask.request, None, site)?;
         if let Fit::TooSmall(shortfall) = resolution.fit {
             return Err(shortfall.into());
         }
-        typed.add(ask, resolution)?;
+        typed.add(Grant { ask, resolution })?;
     }
     typed.check_together(site)?;
     Ok(typed)

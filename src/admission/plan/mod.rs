@@ -1,5 +1,6 @@
 //! The third stage: every decision about one pod template, as data. Nothing is changed here.
 
+mod allowed;
 mod changes;
 mod decisions;
 mod exposure;

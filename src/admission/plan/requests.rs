@@ -213,7 +213,12 @@ fn remember_requests(plan: &mut Plan, intent: &Intent, grants: &[Grant]) {
             continue;
         }
         let key = intent.annotation_for(ask);
-        let request = ask.request.to_string();
+        let mut request = ask.request.clone();
+        // A later pass finds these in the policy again.
+        if matches!(ask.type_source, Source::Allowed(_)) {
+            request.types.clear();
+        }
+        let request = request.to_string();
         if intent.pod.annotation(&key) != Some(&request) {
             plan.annotations.insert(key, request);
         }

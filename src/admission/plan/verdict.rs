@@ -5,7 +5,6 @@ use crate::admission::denial::Denial;
 use crate::admission::fit::Needs;
 use crate::admission::intent::Intent;
 use crate::admission::misfit::Misfit;
-use crate::admission::platforms::Platform;
 use crate::admission::policy::WhenNoNodeFits;
 use crate::admission::resolve::Fit;
 use crate::admission::site::Site;
@@ -28,12 +27,16 @@ pub fn judge(intent: &Intent, grants: &Grants, needs: &Needs, site: &Site) -> Re
     if !warnings.is_empty() {
         return Ok(warnings);
     }
-    match (grants.check_together(site), needs.misfit(site.catalog)) {
-        (Err(denial), _) if site.policy.when_no_node_fits != WhenNoNodeFits::Wait => return Err(denial),
-        (Err(denial), _) => warnings.add(Warning::NoNodeFits(denial.to_string())),
-        (Ok(()), Some(misfit)) if is_denied(&misfit, intent, grants, needs, site) => return Err(misfit.into()),
-        (Ok(()), Some(misfit)) => warnings.add(Warning::NoNodeFits(misfit.to_string())),
-        (Ok(()), None) => {}
+    if let Err(denial) = grants.check_together(site) {
+        if site.policy.when_no_node_fits != WhenNoNodeFits::Wait {
+            return Err(denial);
+        }
+        warnings.add(Warning::NoNodeFits(denial.to_string()));
+    } else if let Some(misfit) = needs.misfit(site.catalog) {
+        if is_denied(&misfit, intent, grants, needs, site) {
+            return Err(misfit.into());
+        }
+        warnings.add(Warning::NoNodeFits(misfit.to_string()));
     }
     Ok(warnings)
 }
@@ -48,8 +51,7 @@ fn is_denied(misfit: &Misfit, intent: &Intent, grants: &Grants, needs: &Needs, s
         WhenNoNodeFits::Wait => false,
         WhenNoNodeFits::Auto => {
             let is_typed = grants.each.iter().any(|grant| !grant.ask.is_plain());
-            let is_task = intent.engine.is_some() || Platform::of(intent.pod).is_some_and(|one| one.is_engine);
-            (is_typed || is_task) && site.has_all_its_nodes() && !has_own_scheduler(intent, needs)
+            (is_typed || intent.is_task()) && site.has_all_its_nodes() && !has_own_scheduler(intent, needs)
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Admission as a whole, on a cluster that is described in `cluster`.
 
+mod allowed_types;
 mod cluster;
 mod engine_affinities;
 mod guard;

@@ -1,0 +1,99 @@
+//! Holding a request to the types that the site's policy allows.
+
+use crate::admission::denial::{Denial, NotAllowed};
+use crate::admission::intent::{Ask, Intent};
+use crate::admission::policy::{FromRule, WhenNoNodeFits};
+use crate::admission::request::Request;
+use crate::admission::resolve::{Resolution, awaited, resolve};
+use crate::admission::site::Site;
+use crate::admission::source::Source;
+use crate::gpu::{GpuType, ResourceName};
+
+pub type Allowed<'a> = FromRule<&'a [GpuType]>;
+
+/// The same ask, for those of its types that are allowed. It is denied if there are none.
+pub fn narrowed(ask: &Ask, allowed: Allowed, site: &Site) -> Result<Ask, Denial> {
+    let types: Vec<_> = ask.request.types.iter().flat_map(|wanted| allowed_part(wanted, allowed.value, site)).collect();
+    if types.is_empty() {
+        return Err(refusal(ask.request.type_names(), allowed).into());
+    }
+    Ok(Ask { request: Request { types, ..ask.request.clone() }, ..ask.clone() })
+}
+
+/// For an ask that names no type, and so means any that is allowed.
+pub fn resolve_any<'a>(
+    ask: &Ask,
+    allowed: Allowed,
+    intent: &Intent,
+    site: &Site<'a>,
+) -> Result<(Ask, Resolution<'a>), Denial> {
+    let request = Request { types: allowed.value.to_vec(), ..ask.request.clone() };
+    let default = &site.settings.resource;
+    let chosen = ask.chosen_resource(default);
+    if let Some(resource) = chosen
+        && allowed_nodes(resource, allowed, site).is_none()
+    {
+        return Err(refusal(resource.to_string(), allowed).into());
+    }
+    // A bare count takes whatever the default resource holds, such as time-sliced GPUs.
+    let expected = chosen.or((!ask.request.is_selective()).then_some(default));
+    let resolution = match resolve(&request, expected, site).or_else(|_| resolve(&request, chosen, site)) {
+        Ok(resolution) => resolution,
+        Err(shortfall) if may_wait(ask, intent, site) => awaited(&request, chosen, shortfall, site),
+        Err(shortfall) => return Err(Denial::NoAllowedNodeFits { rule: allowed.rule, shortfall }),
+    };
+    Ok((Ask { request, type_source: Source::Allowed(allowed.rule), ..ask.clone() }, resolution))
+}
+
+/// `None` if no allowed type is offered under this name.
+fn allowed_nodes<'a>(resource: &ResourceName, allowed: Allowed, site: &Site<'a>) -> Option<Resolution<'a>> {
+    let request = Request { types: allowed.value.to_vec(), ..Request::default() };
+    resolve(&request, Some(resource), site).ok().filter(|resolution| resolution.resource == *resource)
+}
+
+/// As `whenNoNodeFits` has it for the ask before it was narrowed.
+fn may_wait(ask: &Ask, intent: &Intent, site: &Site) -> bool {
+    match site.policy.when_no_node_fits {
+        WhenNoNodeFits::Wait => true,
+        WhenNoNodeFits::Deny => false,
+        WhenNoNodeFits::Auto => ask.is_plain() && !(intent.is_task() && site.has_all_its_nodes()),
+    }
+}
+
+/// Names decide where they can, since they hold for nodes that are yet to come too.
+fn allowed_part(wanted: &GpuType, allowed: &[GpuType], site: &Site) -> Vec<GpuType> {
+    if is_named_by(wanted, allowed, site) {
+        return vec![wanted.clone()];
+    }
+    let within_wanted = |one: &&GpuType| is_named_by(one, std::slice::from_ref(wanted), site);
+    let narrower: Vec<_> = allowed.iter().filter(within_wanted).cloned().collect();
+    if narrower.is_empty() && has_only_allowed_cards(wanted, allowed, site) {
+        return vec![wanted.clone()];
+    }
+    narrower
+}
+
+/// Whether each product that `inner` can mean is of one of these types.
+fn is_named_by(inner: &GpuType, outer: &[GpuType], site: &Site) -> bool {
+    let outer = hardware_of(outer, site);
+    let is_named = |inner: &GpuType| outer.iter().any(|one| one.key() == inner.key() || one.covers(inner));
+    hardware_of(std::slice::from_ref(inner), site).iter().all(is_named)
+}
+
+/// For cards that the table of products lacks.
+fn has_only_allowed_cards(wanted: &GpuType, allowed: &[GpuType], site: &Site) -> bool {
+    let allowed = hardware_of(allowed, site);
+    let mut cards = site.catalog.cards().filter(|card| wanted.matches(card));
+    !site.policy.declares(wanted)
+        && site.catalog.has_type(wanted)
+        && cards.all(|card| allowed.iter().any(|one| one.matches(card)))
+}
+
+/// With aliases followed.
+fn hardware_of(types: &[GpuType], site: &Site) -> Vec<GpuType> {
+    types.iter().flat_map(|one| site.policy.alternatives(one)).map(|alternative| alternative.hardware).collect()
+}
+
+fn refusal(wanted: String, allowed: Allowed) -> NotAllowed {
+    NotAllowed { wanted, allowed: allowed.value.iter().map(GpuType::to_string).collect(), rule: allowed.rule }
+}
