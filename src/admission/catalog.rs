@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use super::host::Host;
 use super::published::{self, PoolsError};
-use crate::api::keys::RUN_LABEL;
+use crate::api::keys::{MODEL_LABEL, POOL_LABEL_PREFIX, RUN_LABEL, TYPE_LABEL_PREFIX};
 use crate::api::nvidia_labels;
 use crate::api::pool::Pool;
 use crate::api::settings::Settings;
 use crate::gpu::{Card, GpuType, ResourceName};
+use crate::k8s::Labels;
 use crate::k8s::affinity::Selectable;
 use crate::k8s::node::Node;
 
@@ -25,6 +26,8 @@ pub struct NodeOffer {
     has_provider: bool,
     /// Whether its GPU containers get `gpuslot-run`.
     pub has_run: bool,
+    /// Those of its labels that name its GPUs, by which a site may define Kueue's flavors.
+    pub flavor_labels: Labels,
     /// Why the pools that it published are not used. It then counts as having published none.
     pub fault: Option<PoolsError>,
 }
@@ -71,7 +74,10 @@ impl NodeOffer {
     fn with_pools(node: &Node, pools: Vec<Pool>) -> Self {
         let extended = node.status.capacity.keys().filter(|name| name.contains('/')).cloned();
         let (resources, zeroed) = extended.partition(|name| node.capacity(name) >= 1.0);
-        Self { pools, resources, zeroed, has_provider: !node.spec.provider_id.is_empty(), ..Self::default() }
+        let mut flavor_labels = node.labels().clone();
+        flavor_labels.retain(|key, _| is_flavor_label(key));
+        let has_provider = !node.spec.provider_id.is_empty();
+        Self { pools, resources, zeroed, has_provider, flavor_labels, ..Self::default() }
     }
 
     /// Kubelet ignores a request for a resource that its node does not list.
@@ -82,6 +88,12 @@ impl NodeOffer {
     pub fn pool(&self, resource: &str) -> Option<&Pool> {
         self.pools.iter().find(|pool| pool.resource == *resource)
     }
+}
+
+fn is_flavor_label(key: &str) -> bool {
+    [MODEL_LABEL, nvidia_labels::PRODUCT_LABEL].contains(&key)
+        || key.starts_with(TYPE_LABEL_PREFIX)
+        || key.starts_with(POOL_LABEL_PREFIX)
 }
 
 impl HostOffer {

@@ -29,6 +29,7 @@ pub mod platforms;
 pub mod policy;
 pub mod preview;
 pub mod published;
+mod queueing;
 pub mod request;
 mod resolve;
 mod resources;

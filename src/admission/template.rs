@@ -31,9 +31,18 @@ pub struct PodTemplate {
     /// The metadata of the object that has this template. A pod has none.
     #[serde(skip)]
     pub owner: Option<Metadata>,
+    #[serde(skip)]
+    pub root: Root,
     pub metadata: Option<Metadata>,
     #[serde(deserialize_with = "or_default")]
     pub spec: PodSpec,
+}
+
+/// What holds for the whole object of which a template is a part.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Root {
+    pub is_suspended: bool,
+    pub names_a_queue: bool,
 }
 
 #[serde_with::apply(_ => #[serde(deserialize_with = "or_default")])]
@@ -42,7 +51,7 @@ pub struct PodTemplate {
 pub struct Metadata {
     name: Option<String>,
     generate_name: String,
-    labels: Labels,
+    pub labels: Labels,
     pub annotations: Labels,
     owner_references: Vec<OwnerReference>,
 }
@@ -66,6 +75,13 @@ pub struct PodSpec {
     pub affinity: Option<Affinity>,
     pub tolerations: Vec<Toleration>,
     pub runtime_class_name: Option<String>,
+    pub scheduling_gates: Vec<Gate>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, expecting = "an object")]
+pub struct Gate {
+    pub name: String,
 }
 
 #[derive(Clone, Debug, Deserialize)]

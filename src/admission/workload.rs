@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use super::kinds::Kind;
-use super::template::{Metadata, PodTemplate};
+use super::queueing::QUEUE_LABEL;
+use super::template::{Metadata, PodTemplate, Root};
 
 /// An object that the webhook patches.
 pub struct Workload {
@@ -49,18 +50,19 @@ impl Workload {
     /// `kind` must be one whose action is `Patch`. A template that is absent is left out.
     pub fn read(kind: &'static Kind, object: &RawValue) -> Result<Self, Unreadable> {
         let mut owner = None;
-        let mut is_suspended = false;
+        let mut root = Root::default();
         if !kind.is_pod() {
             let Owner { metadata, spec } = Part::whole(object).parse()?;
-            is_suspended = spec.is_some_and(|spec| spec.suspend == Some(true));
+            root.is_suspended = spec.is_some_and(|spec| spec.suspend == Some(true));
+            root.names_a_queue = metadata.as_ref().is_some_and(|metadata| metadata.labels.contains_key(QUEUE_LABEL));
             owner = Some(metadata.unwrap_or_default());
         }
         let mut templates = Vec::new();
         for part in templates_of(kind, object)? {
             let template: PodTemplate = part.parse()?;
-            templates.push(PodTemplate { path: part.path, owner: owner.clone(), ..template });
+            templates.push(PodTemplate { path: part.path, owner: owner.clone(), root, ..template });
         }
-        Ok(Self { kind, templates, is_suspended })
+        Ok(Self { kind, templates, is_suspended: root.is_suspended })
     }
 }
 

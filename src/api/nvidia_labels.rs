@@ -8,6 +8,7 @@ use crate::k8s::Labels;
 use crate::k8s::node::Node;
 
 pub const PREFIX: &str = "nvidia.com/";
+pub const PRODUCT_LABEL: &str = "nvidia.com/gpu.product";
 
 /// One for each of NVIDIA's GPU resources that the node has. Labels outlive GPUs, so they alone make none.
 pub fn pools(node: &Node) -> Vec<Pool> {

@@ -48,6 +48,10 @@ pub fn exists(key: &str) -> NodeSelectorRequirement {
     NodeSelectorRequirement { key: key.into(), operator: "Exists".into(), values: None }
 }
 
+pub fn absent(key: &str) -> NodeSelectorRequirement {
+    NodeSelectorRequirement { key: key.into(), operator: "DoesNotExist".into(), values: None }
+}
+
 pub fn one_of(key: &str, values: impl IntoIterator<Item = impl ToString>) -> NodeSelectorRequirement {
     with_values(key, "In", values)
 }

@@ -4,6 +4,7 @@ mod allowed;
 mod changes;
 mod decisions;
 mod exposure;
+mod flavors;
 mod grants;
 mod guard;
 mod privileged;

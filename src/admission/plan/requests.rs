@@ -8,11 +8,12 @@ use serde_json::json;
 use super::changes::{Gpus, Plan, RuleOutcome};
 use super::grants::{Grant, Grants, grants};
 use super::record::Record;
-use super::verdict;
+use super::{flavors, verdict};
 use crate::admission::denial::Denial;
 use crate::admission::fit::foreign_gpus;
 use crate::admission::intent::{ContainerIntent, Intent, Wants};
 use crate::admission::placement::{MAX_TERMS, Placement};
+use crate::admission::queueing::may_be_queued;
 use crate::admission::site::Site;
 use crate::admission::source::Source;
 use crate::admission::template::PodTemplate;
@@ -34,7 +35,7 @@ pub fn for_template(intent: Intent, site: &Site) -> Result<Plan, Denial> {
     for (key, value) in template.inherited_annotations() {
         plan.annotations.entry(key.clone()).or_insert_with(|| value.clone());
     }
-    if plan.annotations.contains_key(RESOLVED) {
+    if plan.annotations.contains_key(RESOLVED) || !plan.placement.is_empty() {
         let record = Record::new(placement, &plan, template, site);
         plan.annotate(template, PLACEMENT, &json!(record).to_string());
     }
@@ -84,6 +85,9 @@ fn translate(mut intent: Intent, site: &Site) -> Result<Translation, Denial> {
         tolerate_gpu_taints(&mut placement, &grants.each);
     }
     let waits = why_it_waits(&intent, &grants, &placement, foreign, site)?;
+    if is_involved && may_be_queued(pod) && !grants.each.is_empty() {
+        placement.terms = flavors::restated(&placement.terms, &grants.needs(&pod.spec).counts, &grants, site);
+    }
     place(&mut plan, &mut placement, &intent)?;
 
     // A second pass would name other sources, and must leave the first one's words.

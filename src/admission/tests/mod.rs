@@ -3,6 +3,7 @@
 mod allowed_types;
 mod cluster;
 mod engine_affinities;
+mod flavors;
 mod guard;
 mod limit_ranges;
 mod limits;

@@ -44,6 +44,10 @@ pub fn from_nextflow(pod: Value) -> Value {
     labelled(pod, "nextflow.io/app", "nextflow")
 }
 
+pub fn queued(object: Value) -> Value {
+    labelled(object, "kueue.x-k8s.io/queue-name", "team")
+}
+
 pub fn job_of(pod: &Value) -> Value {
     json!({"kind": "Job", "metadata": {"name": "job"}, "spec": {"template": {"metadata": pod["metadata"], "spec": pod["spec"]}}})
 }

@@ -44,7 +44,7 @@ fn a_new_request_is_translated_afresh() {
         (patched(&stored, "a100.com/gpu", "4"), "a100:4 {nvidia.com/gpu:4} on a100"),
         (annotated(&stored, "m10:2"), "m10:2 {gpuslot.io/m10:2} on mixed"),
         (annotated(&stored, "a100"), "a100 {nvidia.com/gpu:4} on a100"),
-        (annotated(&stored, "5"), "5 {nvidia.com/gpu:5} on h100 a100 l40s mixed mig t4"),
+        (annotated(&stored, "5"), "5 {nvidia.com/gpu:5} on h100 mig t4"),
         (suspended_job_of(&asking("l40s:2")), "l40s:2 {nvidia.com/gpu:2} on l40s"),
     ] {
         let Reviewed { object: updated, warnings } = update(&cluster, &stored, &sent).unwrap();
