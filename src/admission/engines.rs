@@ -1,5 +1,6 @@
 //! Telling which workflow engine made a pod, and which of its containers does the work.
 
+use super::platforms::Platform;
 use super::template::{PodTemplate, Position};
 
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
@@ -74,6 +75,11 @@ impl Engine {
             Self::Spark => only_container(pod, |name| name.starts_with("spark-kubernetes-")),
         }
     }
+}
+
+/// Whether a workflow engine made it.
+pub fn is_task(pod: &PodTemplate) -> bool {
+    Engine::of(pod).is_some() || Platform::of(pod).is_some_and(|platform| platform.is_engine)
 }
 
 /// The container that does the work, where the pod makes that clear.

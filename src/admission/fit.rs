@@ -11,7 +11,7 @@ use super::placement::Placement;
 use super::platforms::is_virtual_machine;
 use super::resources::{ResourceKind, count_of};
 use super::site::Site;
-use super::template::{PodSpec, PodTemplate};
+use super::template::{PodSpec, PodTemplate, Position, Resources};
 use crate::k8s::affinity::{Selectable, Selection, Term};
 use crate::k8s::demand::{Demand, Role};
 use crate::k8s::{Labels, taints};
@@ -67,16 +67,26 @@ pub struct Holding<'a> {
 impl<'a> Needs<'a> {
     /// Of a pod that has been through admission.
     pub fn of(pod: &'a PodTemplate, site: &Site) -> Self {
+        let needs = Self::with_resources(pod, |position| pod.container(position).resources.as_ref(), site);
+        Self { foreign: foreign_gpus(pod, site), ..needs }
+    }
+
+    /// Of a pod whose containers are to have these resources.
+    pub fn with_resources(
+        pod: &'a PodTemplate,
+        resources_at: impl Fn(Position) -> Option<&'a Resources>,
+        site: &Site,
+    ) -> Self {
         let mut holdings = Vec::new();
         for position in pod.positions() {
-            for amount in pod.container(position).amounts() {
+            for amount in resources_at(position).into_iter().flat_map(Resources::amounts) {
                 let count = count_of(amount).unwrap_or(0);
                 if count > 0 && ResourceKind::of(amount.resource, site).is_nvidia_gpu() {
                     holdings.push(Holding { role: pod.role(position), resource: amount.resource, count });
                 }
             }
         }
-        Self { foreign: foreign_gpus(pod, site), ..Self::new(&pod.spec, &holdings) }
+        Self::new(&pod.spec, &holdings)
     }
 
     /// `holdings` are in the pod's order.

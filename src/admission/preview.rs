@@ -117,7 +117,7 @@ impl PodPreview {
     /// Requests are decided at the first of the template and the pod, and isolation always at the pod.
     pub fn decisions(&self) -> Vec<Decision> {
         let mut decisions = self.template_plan.as_ref().unwrap_or(&self.pod_plan).request_decisions();
-        decisions.extend(self.pod_plan.isolation_decisions());
+        decisions.extend(self.pod_plan.pod_decisions());
         decisions
     }
 

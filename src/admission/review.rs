@@ -66,10 +66,10 @@ fn counterpart<'a>(template: &PodTemplate, stored: &'a Workload) -> Option<&'a P
 fn plan_pod(pod: &PodTemplate, context: &Context, site: &Site) -> Result<Plan, Denial> {
     let is_of_admitted_template = KINDS.iter().any(|kind| kind.is_patched() && context.is_made_by(kind, pod));
     if !is_of_admitted_template {
-        return Ok(plan::with_isolation(plan::for_requests(intent(pod, context, site)?, site)?, pod, context, site));
+        return Ok(plan::completed_for_pod(plan::for_requests(intent(pod, context, site)?, site)?, pod, context, site));
     }
     let planned = plan_pod_of_admitted_template(pod, context, site).and_then(|plan| {
-        let plan = plan::with_isolation(plan, pod, context, site);
+        let plan = plan::completed_for_pod(plan, pod, context, site);
         limits::check_affinity(&plan.placement, pod)?;
         Ok(plan)
     });
@@ -81,7 +81,7 @@ fn plan_pod(pod: &PodTemplate, context: &Context, site: &Site) -> Result<Plan, D
             untranslated.annotations.insert(RESOLVED.into(), warning.as_note());
         }
         untranslated.warnings.add(warning);
-        plan::with_isolation(untranslated, pod, context, site)
+        plan::completed_for_pod(untranslated, pod, context, site)
     }))
 }
 

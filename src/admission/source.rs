@@ -23,6 +23,8 @@ pub enum Source {
     Nodes,
     #[display("the default")]
     Default,
+    #[display("the site's policy, packing")]
+    Packing,
     #[display("the guard")]
     Guard,
     #[display("the container being privileged")]

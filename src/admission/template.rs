@@ -76,6 +76,7 @@ pub struct PodSpec {
     pub tolerations: Vec<Toleration>,
     pub runtime_class_name: Option<String>,
     pub scheduling_gates: Vec<Gate>,
+    topology_spread_constraints: Vec<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -84,17 +85,30 @@ pub struct Gate {
     pub name: String,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "an object")]
 pub struct Affinity {
     pub node_affinity: Option<NodeAffinity>,
+    pub pod_affinity: Option<PodAffinity>,
+    pod_anti_affinity: Option<PodAffinity>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(expecting = "an object")]
 pub struct NodeAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     pub required: Option<RequiredAffinity>,
+    #[serde(default, rename = "preferredDuringSchedulingIgnoredDuringExecution", deserialize_with = "or_default")]
+    preferred: Vec<IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, expecting = "an object")]
+pub struct PodAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution", deserialize_with = "or_default")]
+    required: Vec<IgnoredAny>,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution", deserialize_with = "or_default")]
+    preferred: Vec<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -275,6 +289,21 @@ impl PodSpec {
             node_affinity.required = (!terms.is_empty()).then_some(RequiredAffinity { terms });
         }
         spec
+    }
+
+    /// Whether it spreads, gathers, or prefers some nodes.
+    pub fn has_preferences(&self) -> bool {
+        let has_some = |affinity: &Affinity| {
+            let mut about_pods = affinity.pod_affinity.iter().chain(&affinity.pod_anti_affinity);
+            about_pods.any(|terms| !terms.required.is_empty() || !terms.preferred.is_empty())
+                || affinity.node_affinity.as_ref().is_some_and(|terms| !terms.preferred.is_empty())
+        };
+        !self.topology_spread_constraints.is_empty() || self.affinity.as_ref().is_some_and(has_some)
+    }
+
+    /// Another may know of resources and nodes that we do not, and weigh them in its own way.
+    pub fn has_stock_scheduler(&self) -> bool {
+        matches!(self.scheduler_name.as_str(), "" | "default-scheduler")
     }
 
     /// Whether it chooses among nodes in a way that may be about their GPUs.

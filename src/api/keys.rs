@@ -37,6 +37,11 @@ pub const RESOLVED: &str = "gpuslot.io/resolved";
 /// On a Job's template: what was added to its placement, so that an update can get it back.
 pub const PLACEMENT: &str = "gpuslot.io/placement";
 
+// A label of a pod.
+
+/// On the pods that prefer each other's nodes.
+pub const PACKED_LABEL: &str = "gpuslot.io/packed";
+
 // Annotations of the MutatingWebhookConfiguration.
 
 /// Admission's settings as JSON, written by the chart.

@@ -3,6 +3,7 @@
 //! The patch touches only leaves, so fields that we know nothing of survive.
 
 mod operations;
+mod packing;
 
 use std::borrow::Cow;
 
@@ -12,8 +13,10 @@ use serde_json::{Value, json};
 
 use super::placement::Placement;
 use super::plan::{CommandField, ContainerPlan, EnvChange, Plan};
-use super::template::{Container, PodSpec, PodTemplate, Position, Quantities, Resources, Variable};
+use super::template::{Container, Metadata, PodSpec, PodTemplate, Position, Quantities, Resources, Variable};
 use crate::api::RUN_PATH;
+use crate::api::keys::PACKED_LABEL;
+use crate::k8s::Labels;
 use crate::k8s::affinity::Term;
 use operations::Operations;
 
@@ -23,15 +26,7 @@ const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 pub fn emit(plan: &Plan, pod: &PodTemplate) -> Vec<PatchOperation> {
     let mut patch = Operations::default();
     let root = PointerBuf::parse(&pod.path).expect("the table of kinds has valid pointers");
-    if !plan.annotations.is_empty() {
-        let path = root.with_trailing_token("metadata");
-        match &pod.metadata {
-            Some(metadata) => {
-                patch.insert_all(&path.with_trailing_token("annotations"), &metadata.annotations, &plan.annotations);
-            }
-            None => patch.add(path, json!({"annotations": plan.annotations})),
-        }
-    }
+    emit_metadata(&mut patch, root.with_trailing_token("metadata"), plan, pod.metadata.as_ref());
     let spec = root.with_trailing_token("spec");
     for (&position, container_plan) in &plan.containers {
         let (list, index) = match position {
@@ -50,7 +45,28 @@ pub fn emit(plan: &Plan, pod: &PodTemplate) -> Vec<PatchOperation> {
         present.to_mut().remove_required_affinity();
     }
     emit_placement(&mut patch, &spec, &plan.placement, &present);
+    if let Some(packing) = &plan.packing {
+        let mut affinity = pod.spec.affinity.clone();
+        if !plan.placement.terms.is_empty() {
+            affinity.get_or_insert_default().node_affinity.get_or_insert_default();
+        }
+        packing::emit(&mut patch, &spec.with_trailing_token("affinity"), packing, affinity.as_ref());
+    }
     patch.into_vec()
+}
+
+fn emit_metadata(patch: &mut Operations, path: PointerBuf, plan: &Plan, present: Option<&Metadata>) {
+    let labels = Labels::from_iter(plan.packing.iter().map(|_| (PACKED_LABEL.into(), "true".into())));
+    if plan.annotations.is_empty() && labels.is_empty() {
+        return;
+    }
+    let none = Metadata::default();
+    if present.is_none() {
+        patch.add(path.clone(), json!({}));
+    }
+    let present = present.unwrap_or(&none);
+    patch.insert_all(&path.with_trailing_token("annotations"), &present.annotations, &plan.annotations);
+    patch.insert_all(&path.with_trailing_token("labels"), &present.labels, &labels);
 }
 
 fn emit_container(patch: &mut Operations, path: &PointerBuf, plan: &ContainerPlan, container: &Container) {

@@ -12,7 +12,6 @@ mod limit_range;
 use super::annotations::is_misspelt;
 use super::denial::Denial;
 use super::engines::Engine;
-use super::platforms::Platform;
 use super::policy::MatchedRules;
 use super::resolve::resolve;
 use super::site::{Context, Site};
@@ -135,11 +134,6 @@ impl Intent<'_> {
             }
         }
         self.engine_affinity = Some(affinity);
-    }
-
-    /// Whether a workflow engine made it.
-    pub fn is_task(&self) -> bool {
-        self.engine.is_some() || Platform::of(self.pod).is_some_and(|platform| platform.is_engine)
     }
 
     /// In the pod's order.

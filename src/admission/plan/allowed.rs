@@ -1,6 +1,7 @@
 //! Holding a request to the types that the site's policy allows.
 
 use crate::admission::denial::{Denial, NotAllowed};
+use crate::admission::engines::is_task;
 use crate::admission::intent::{Ask, Intent};
 use crate::admission::policy::{FromRule, WhenNoNodeFits};
 use crate::admission::request::Request;
@@ -56,7 +57,7 @@ fn may_wait(ask: &Ask, intent: &Intent, site: &Site) -> bool {
     match site.policy.when_no_node_fits {
         WhenNoNodeFits::Wait => true,
         WhenNoNodeFits::Deny => false,
-        WhenNoNodeFits::Auto => ask.is_plain() && !(intent.is_task() && site.has_all_its_nodes()),
+        WhenNoNodeFits::Auto => ask.is_plain() && !(is_task(intent.pod) && site.has_all_its_nodes()),
     }
 }
 

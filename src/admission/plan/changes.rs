@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use crate::admission::fit::Needs;
 use crate::admission::intent::Ask;
 use crate::admission::placement::Placement;
+use crate::admission::site::Site;
 use crate::admission::source::Source;
 use crate::admission::template::{PodTemplate, Position, Resources};
 use crate::admission::warning::Warnings;
 use crate::gpu::ResourceName;
 use crate::k8s::Labels;
+use crate::k8s::affinity::Term;
 
 pub const NVIDIA_VISIBLE: &str = "NVIDIA_VISIBLE_DEVICES";
 
@@ -21,11 +24,21 @@ pub struct Plan {
     pub placement: Placement,
     /// Its required node affinity goes before the placement is added. It named a type, or is from an earlier translation.
     pub removes_affinity: bool,
+    pub packing: Option<Packing>,
     /// What the site's rules had to say of the placement.
     pub rule_outcomes: Vec<RuleOutcome>,
     /// Those to be set.
     pub annotations: Labels,
     pub warnings: Warnings,
+}
+
+/// What a pod is to prefer. It has no preferences of its own.
+#[derive(Debug)]
+pub struct Packing {
+    /// Of its wish to be beside other packed pods.
+    pub weight: u32,
+    /// The nodes with smaller cards, each size with its weight.
+    pub smaller_cards: Vec<(u32, Term)>,
 }
 
 #[derive(Debug, Default)]
@@ -91,6 +104,11 @@ impl Plan {
     pub(super) fn resources<'a>(&'a self, pod: &'a PodTemplate, position: Position) -> Option<&'a Resources> {
         let planned = self.containers.get(&position).and_then(|container| container.resources.as_ref());
         planned.or(pod.container(position).resources.as_ref())
+    }
+
+    /// What the pod will need of its node.
+    pub(super) fn needs<'a>(&'a self, pod: &'a PodTemplate, site: &Site) -> Needs<'a> {
+        Needs::with_resources(pod, |position| self.resources(pod, position), site).placed(&self.placement)
     }
 
     /// Plans nothing if the container has these already.

@@ -41,9 +41,18 @@ impl Plan {
         decisions
     }
 
-    /// What the guard does, and which commands are wrapped.
-    pub fn isolation_decisions(&self) -> Vec<Decision> {
+    /// What the pod prefers, what the guard does, and which commands are wrapped.
+    pub fn pod_decisions(&self) -> Vec<Decision> {
         let mut decisions = Vec::new();
+        if let Some(packing) = &self.packing {
+            let value = if packing.smaller_cards.is_empty() { "fuller nodes" } else { "fuller nodes, smaller cards" };
+            decisions.push(Decision {
+                container: None,
+                field: "prefers".into(),
+                value: value.into(),
+                source: Source::Packing,
+            });
+        }
         for container in self.containers.values() {
             match &container.env {
                 Some(EnvChange::Void(variable)) => decisions.push(container.decision(variable, "void", Source::Guard)),

@@ -7,6 +7,7 @@ mod exposure;
 mod flavors;
 mod grants;
 mod guard;
+mod packing;
 mod privileged;
 mod reapply;
 mod record;
@@ -19,7 +20,7 @@ use std::collections::BTreeSet;
 
 use super::site::{Context, Site};
 use super::template::{PodTemplate, Position};
-pub use changes::{CommandField, ContainerPlan, EnvChange, Plan};
+pub use changes::{CommandField, ContainerPlan, EnvChange, Packing, Plan};
 pub use decisions::Decision;
 pub use exposure::{Exposure, Remedy, UNGUARDED};
 pub use guard::hides_gpus;
@@ -27,9 +28,9 @@ pub use reapply::for_update;
 pub use requests::{for_pod_of_template, for_requests, for_template};
 pub use revision::for_suspended_update;
 
-/// Adds what keeps each container of a new pod to its own GPUs: the guard, and `gpuslot-run` where it is privileged.
-/// A template gets none of this, since its pods will.
-pub fn with_isolation(mut plan: Plan, pod: &PodTemplate, context: &Context, site: &Site) -> Plan {
+/// Adds what only a new pod gets, and no template: the guard, `gpuslot-run` where it is privileged, and packing.
+pub fn completed_for_pod(mut plan: Plan, pod: &PodTemplate, context: &Context, site: &Site) -> Plan {
+    plan.packing = packing::packing(&plan, pod, site);
     if guard::applies(pod, &plan, context) {
         guard::guard(&mut plan, pod, pod.positions(), context.guard, site);
     }

@@ -2,6 +2,7 @@
 
 use super::grants::Grants;
 use crate::admission::denial::Denial;
+use crate::admission::engines::is_task;
 use crate::admission::fit::Needs;
 use crate::admission::intent::Intent;
 use crate::admission::misfit::Misfit;
@@ -51,7 +52,7 @@ fn is_denied(misfit: &Misfit, intent: &Intent, grants: &Grants, needs: &Needs, s
         WhenNoNodeFits::Wait => false,
         WhenNoNodeFits::Auto => {
             let is_typed = grants.each.iter().any(|grant| !grant.ask.is_plain());
-            (is_typed || intent.is_task()) && site.has_all_its_nodes() && !has_own_scheduler(intent, needs)
+            (is_typed || is_task(intent.pod)) && site.has_all_its_nodes() && !has_own_scheduler(intent, needs)
         }
     }
 }
@@ -63,6 +64,6 @@ fn is_for_declared_pool(intent: &Intent, grants: &Grants, site: &Site) -> bool {
 
 /// Such a scheduler may know of resources and nodes that we do not.
 fn has_own_scheduler(intent: &Intent, needs: &Needs) -> bool {
-    !matches!(intent.pod.spec.scheduler_name.as_str(), "" | "default-scheduler")
+    !intent.pod.spec.has_stock_scheduler()
         || SCHEDULERS_OWN_RESOURCES.iter().any(|resource| needs.foreign.contains(resource))
 }

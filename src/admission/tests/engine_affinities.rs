@@ -45,7 +45,8 @@ fn a_label_that_no_node_has_is_read_as_the_type_and_the_rest_of_the_affinity_sta
 #[test]
 fn the_affinity_stays_where_its_label_is_in_use_or_may_come_or_is_not_an_engines() {
     let assert_stays = |cluster: &Cluster, pod: Value| {
-        assert_eq!(cluster.admitted(&pod)["spec"]["affinity"], pod["spec"]["affinity"]);
+        let required = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution";
+        assert_eq!(cluster.admitted(&pod).pointer(required), pod.pointer(required));
     };
     let mut labelled_by_site = Cluster::new("");
     labelled_by_site.nodes[1].metadata.labels.as_mut().unwrap().insert("accelerator".into(), "nvidia-h100".into());

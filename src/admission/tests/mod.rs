@@ -9,6 +9,7 @@ mod limit_ranges;
 mod limits;
 mod names;
 mod objects;
+mod packing;
 mod pools;
 mod properties;
 mod requests;

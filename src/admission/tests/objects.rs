@@ -44,6 +44,11 @@ pub fn from_nextflow(pod: Value) -> Value {
     labelled(pod, "nextflow.io/app", "nextflow")
 }
 
+pub fn owned_by(kind: &str, mut object: Value) -> Value {
+    object["metadata"]["ownerReferences"] = json!([{"kind": kind}]);
+    object
+}
+
 pub fn queued(object: Value) -> Value {
     labelled(object, "kueue.x-k8s.io/queue-name", "team")
 }

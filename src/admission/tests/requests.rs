@@ -212,7 +212,7 @@ fn a_jobs_pod_gets_what_its_template_has_and_is_never_denied() {
     pod["kind"] = "Pod".into();
     pod["metadata"]["ownerReferences"] = json!([{"kind": "Job"}]);
 
-    cluster.policy = Policy::parse("rules: [{maxCount: 1, defaultType: h100}]").unwrap();
+    cluster.policy = Policy::parse("{packing: false, rules: [{maxCount: 1, defaultType: h100}]}").unwrap();
     cluster.assert_denied(&pod, "maxCount");
     cluster.user = JOB_CONTROLLER;
     assert_eq!(cluster.admitted(&pod), pod);
