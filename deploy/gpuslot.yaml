@@ -671,31 +671,64 @@ webhooks:
     matchConditions:
       - name: needs-translating
         expression: |-
-          request.operation == 'UPDATE' ? (
-            request.kind.kind == 'Job'
-            && 'gpuslot.io/resolved' in oldObject.spec.template.?metadata.?annotations.orValue({})
-            && object.spec.template != oldObject.spec.template
-          ) : (
-            !(
-              request.userInfo.username in ['system:serviceaccount:kube-system:job-controller', 'system:kube-controller-manager']
-              && object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'Job')
-            )
-            && [object, object.spec.?template.orValue({})].exists(pod,
-              pod.?metadata.?annotations.orValue({}).exists(key,
-                key == 'gpuslot.io/accelerator' || key.startsWith('accelerator.gpuslot.io/')
+          [[object] + [object.?spec.?template.orValue({})]].exists(pods,
+            request.operation == 'UPDATE' ? (
+              [[oldObject.?spec.?template.orValue({})]].exists(stored,
+                (
+                  ([oldObject] + stored).exists(pod, 'gpuslot.io/resolved' in pod.?metadata.?annotations.orValue({}))
+                  || pods.exists(pod,
+                    pod.?metadata.?annotations.orValue({}).exists(key,
+                      key == 'gpuslot.io/accelerator' || key.startsWith('accelerator.gpuslot.io/')
+                    )
+                    || [pod.?spec.?containers.orValue([]), pod.?spec.?initContainers.orValue([])].exists(containers,
+                      containers.exists(container,
+                        [container.?resources.?requests.orValue({}), container.?resources.?limits.orValue({})].exists(amounts,
+                          amounts.exists(name,
+                            (!name.contains('/') && !(name in ['cpu', 'memory', 'ephemeral-storage']) && !name.startsWith('hugepages-'))
+                            || (amounts[name] != '0' && !(name in ["nvidia.com/gpu","amd.com/gpu","intel.com/gpu","gpu.intel.com/gpu","mthreads.com/gpu","metax-tech.com/gpu","iluvatar.ai/gpu"])
+                              && (name.lowerAscii().endsWith('/gpu')
+                                || name.lowerAscii() == 'nvidia.com/gpus'
+                                || name in []
+                                || name.matches('^nvidia[.]com/((tesla-)?(a2|[lpt]4|([abhklmpv]|g[bh]|rtx-?a?)[1-9][0-9]{1,3}[gs]?)(-[0-9]+gb)?|[0-9]g[.][0-9]+gb)$')))
+                            || ((name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')
+                              && (amounts[name] != container.resources.?limits[?name].orValue('')))
+                          )
+                        )
+                      )
+                    )
+                  )
+                ) && (
+                  size(pods) != size(stored) + 1
+                  || pods.exists(pod, !has(pod.apiVersion) && !(pod in stored))
+                  || object.metadata.?annotations[?'gpuslot.io/accelerator'] != oldObject.metadata.?annotations[?'gpuslot.io/accelerator']
+                )
               )
-              || [pod.?spec.?containers.orValue([]), pod.?spec.?initContainers.orValue([])].exists(containers,
-                containers.exists(container,
-                  [container.?resources.?requests.orValue({}), container.?resources.?limits.orValue({})].exists(amounts,
-                    amounts.exists(name,
-                      (!name.contains('/') && !(name in ['cpu', 'memory', 'ephemeral-storage']) && !name.startsWith('hugepages-'))
-                      || (amounts[name] != '0' && !(name in ["nvidia.com/gpu","amd.com/gpu","intel.com/gpu","gpu.intel.com/gpu","mthreads.com/gpu","metax-tech.com/gpu","iluvatar.ai/gpu"])
-                        && (name.lowerAscii().endsWith('/gpu')
-                          || name.lowerAscii() == 'nvidia.com/gpus'
-                          || name in []
-                          || name.matches('^nvidia[.]com/((tesla-)?(a2|[lpt]4|([abhklmpv]|g[bh]|rtx-?a?)[1-9][0-9]{1,3}[gs]?)(-[0-9]+gb)?|[0-9]g[.][0-9]+gb)$')))
-                      || ((name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')
-                        && (amounts[name] != container.resources.?limits[?name].orValue('')))
+            ) : (
+              !(
+                request.userInfo.username in ['system:serviceaccount:kube-system:job-controller', 'system:kube-controller-manager']
+                && object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'Job')
+              )
+              && pods.exists(pod,
+                !(has(object.metadata.ownerReferences) && 'gpuslot.io/placement' in pod.?metadata.?annotations.orValue({}))
+                && (
+                  pod.?metadata.?annotations.orValue({}).exists(key,
+                    key == 'gpuslot.io/accelerator' || key.startsWith('accelerator.gpuslot.io/')
+                  )
+                  || (request.kind.kind == 'Job' && 'gpuslot.io/resolved' in pod.?metadata.?annotations.orValue({}))
+                  || [pod.?spec.?containers.orValue([]), pod.?spec.?initContainers.orValue([])].exists(containers,
+                    containers.exists(container,
+                      [container.?resources.?requests.orValue({}), container.?resources.?limits.orValue({})].exists(amounts,
+                        amounts.exists(name,
+                          (!name.contains('/') && !(name in ['cpu', 'memory', 'ephemeral-storage']) && !name.startsWith('hugepages-'))
+                          || (amounts[name] != '0' && !(name in ["nvidia.com/gpu","amd.com/gpu","intel.com/gpu","gpu.intel.com/gpu","mthreads.com/gpu","metax-tech.com/gpu","iluvatar.ai/gpu"])
+                            && (name.lowerAscii().endsWith('/gpu')
+                              || name.lowerAscii() == 'nvidia.com/gpus'
+                              || name in []
+                              || name.matches('^nvidia[.]com/((tesla-)?(a2|[lpt]4|([abhklmpv]|g[bh]|rtx-?a?)[1-9][0-9]{1,3}[gs]?)(-[0-9]+gb)?|[0-9]g[.][0-9]+gb)$')))
+                          || ((name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')
+                            && (amounts[name] != container.resources.?limits[?name].orValue('')))
+                        )
+                      )
                     )
                   )
                 )
@@ -720,6 +753,12 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
       - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE], resources: [jobs]}
+      - {apiGroups: [batch.volcano.sh], apiVersions: ["*"], operations: [CREATE], resources: [jobs]}
+      - {apiGroups: [jobset.x-k8s.io], apiVersions: ["*"], operations: [CREATE], resources: [jobsets]}
+      - {apiGroups: [kubeflow.org], apiVersions: ["*"], operations: [CREATE], resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs]}
+      - {apiGroups: [leaderworkerset.x-k8s.io], apiVersions: ["*"], operations: [CREATE], resources: [leaderworkersets]}
+      - {apiGroups: [ray.io], apiVersions: ["*"], operations: [CREATE], resources: [rayclusters, rayjobs, rayservices]}
+      - {apiGroups: [trainer.kubeflow.org], apiVersions: ["*"], operations: [CREATE], resources: [trainjobs]}
   # Namespaces whose guard mode is enforce. By default there are none.
   - name: enforce.gpuslot.io
     admissionReviewVersions: [v1]
@@ -744,6 +783,169 @@ webhooks:
         expression: |-
           !(request.userInfo.username in ['system:serviceaccount:kube-system:daemon-set-controller', 'system:kube-controller-manager']
           && object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'DaemonSet'))
+  # As the first entry, for the kinds that a CRD defines. It stands apart so that no pod pays for its longer condition.
+  - name: workloads.gpuslot.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # So that containers which later webhooks add are guarded too.
+    reinvocationPolicy: IfNeeded
+    # No caBundle: it is injected, and even a placeholder would show as drift.
+    clientConfig:
+      service: {name: gpuslot-webhook, namespace: gpuslot, path: /mutate}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    namespaceSelector:
+      matchExpressions: [{"key":"kubernetes.io/metadata.name","operator":"NotIn","values":["kube-system","gpuslot"]}]
+    rules:
+      - {apiGroups: [batch.volcano.sh], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [jobs]}
+      - {apiGroups: [jobset.x-k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [jobsets]}
+      - {apiGroups: [kubeflow.org], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs]}
+      - {apiGroups: [leaderworkerset.x-k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [leaderworkersets]}
+      - {apiGroups: [ray.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [rayclusters, rayjobs, rayservices]}
+      - {apiGroups: [trainer.kubeflow.org], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [trainjobs]}
+    matchConditions:
+      - name: needs-translating
+        expression: |-
+          [[object] + [object.?spec.?headGroupSpec.?template.orValue({})]
+            + object.?spec.?jaxReplicaSpecs.orValue({}).map(key, object.?spec.?jaxReplicaSpecs.orValue({})[key].?template.orValue({}))
+            + [object.?spec.?leaderWorkerTemplate.?leaderTemplate.orValue({})]
+            + [object.?spec.?leaderWorkerTemplate.?workerTemplate.orValue({})]
+            + object.?spec.?mpiReplicaSpecs.orValue({}).map(key, object.?spec.?mpiReplicaSpecs.orValue({})[key].?template.orValue({}))
+            + object.?spec.?paddleReplicaSpecs.orValue({}).map(key, object.?spec.?paddleReplicaSpecs.orValue({})[key].?template.orValue({}))
+            + object.?spec.?pytorchReplicaSpecs.orValue({}).map(key, object.?spec.?pytorchReplicaSpecs.orValue({})[key].?template.orValue({}))
+            + [object.?spec.?rayClusterConfig.?headGroupSpec.?template.orValue({})]
+            + object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(item, item.?template.orValue({}))
+            + [object.?spec.?rayClusterSpec.?headGroupSpec.?template.orValue({})]
+            + object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(item, item.?template.orValue({}))
+            + object.?spec.?replicatedJobs.orValue([]).map(item, item.?template.orValue({}))
+            + object.?spec.?replicatedJobs.orValue([]).map(item, item.?template.?spec.?template.orValue({}))
+            + object.?spec.?runtimePatches.orValue([]).map(item, item.?trainingRuntimeSpec.orValue({}))
+            + [object.?spec.?submitterPodTemplate.orValue({})]
+            + object.?spec.?tasks.orValue([]).map(item, item.?template.orValue({}))
+            + object.?spec.?tfReplicaSpecs.orValue({}).map(key, object.?spec.?tfReplicaSpecs.orValue({})[key].?template.orValue({}))
+            + [object.?spec.?trainer.orValue({})]
+            + object.?spec.?workerGroupSpecs.orValue([]).map(item, item.?template.orValue({}))
+            + object.?spec.?xgbReplicaSpecs.orValue({}).map(key, object.?spec.?xgbReplicaSpecs.orValue({})[key].?template.orValue({}))].exists(pods,
+            request.operation == 'UPDATE' ? (
+              [[oldObject.?spec.?headGroupSpec.?template.orValue({})]
+                + oldObject.?spec.?jaxReplicaSpecs.orValue({}).map(key, oldObject.?spec.?jaxReplicaSpecs.orValue({})[key].?template.orValue({}))
+                + [oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.orValue({})]
+                + [oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.orValue({})]
+                + oldObject.?spec.?mpiReplicaSpecs.orValue({}).map(key, oldObject.?spec.?mpiReplicaSpecs.orValue({})[key].?template.orValue({}))
+                + oldObject.?spec.?paddleReplicaSpecs.orValue({}).map(key, oldObject.?spec.?paddleReplicaSpecs.orValue({})[key].?template.orValue({}))
+                + oldObject.?spec.?pytorchReplicaSpecs.orValue({}).map(key, oldObject.?spec.?pytorchReplicaSpecs.orValue({})[key].?template.orValue({}))
+                + [oldObject.?spec.?rayClusterConfig.?headGroupSpec.?template.orValue({})]
+                + oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(item, item.?template.orValue({}))
+                + [oldObject.?spec.?rayClusterSpec.?headGroupSpec.?template.orValue({})]
+                + oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(item, item.?template.orValue({}))
+                + oldObject.?spec.?replicatedJobs.orValue([]).map(item, item.?template.orValue({}))
+                + oldObject.?spec.?replicatedJobs.orValue([]).map(item, item.?template.?spec.?template.orValue({}))
+                + oldObject.?spec.?runtimePatches.orValue([]).map(item, item.?trainingRuntimeSpec.orValue({}))
+                + [oldObject.?spec.?submitterPodTemplate.orValue({})]
+                + oldObject.?spec.?tasks.orValue([]).map(item, item.?template.orValue({}))
+                + oldObject.?spec.?tfReplicaSpecs.orValue({}).map(key, oldObject.?spec.?tfReplicaSpecs.orValue({})[key].?template.orValue({}))
+                + [oldObject.?spec.?trainer.orValue({})]
+                + oldObject.?spec.?workerGroupSpecs.orValue([]).map(item, item.?template.orValue({}))
+                + oldObject.?spec.?xgbReplicaSpecs.orValue({}).map(key, oldObject.?spec.?xgbReplicaSpecs.orValue({})[key].?template.orValue({}))].exists(stored,
+                (
+                  ([oldObject] + stored).exists(pod, 'gpuslot.io/resolved' in pod.?metadata.?annotations.orValue({}))
+                  || pods.exists(pod,
+                    pod.?metadata.?annotations.orValue({}).exists(key,
+                      key == 'gpuslot.io/accelerator' || key.startsWith('accelerator.gpuslot.io/')
+                    )
+                    || [pod.?spec.?containers.orValue([]), pod.?spec.?initContainers.orValue([])].exists(containers,
+                      containers.exists(container,
+                        [container.?resources.?requests.orValue({}), container.?resources.?limits.orValue({})].exists(amounts,
+                          amounts.exists(name,
+                            (!name.contains('/') && !(name in ['cpu', 'memory', 'ephemeral-storage']) && !name.startsWith('hugepages-'))
+                            || (amounts[name] != '0' && !(name in ["nvidia.com/gpu","amd.com/gpu","intel.com/gpu","gpu.intel.com/gpu","mthreads.com/gpu","metax-tech.com/gpu","iluvatar.ai/gpu"])
+                              && (name.lowerAscii().endsWith('/gpu')
+                                || name.lowerAscii() == 'nvidia.com/gpus'
+                                || name in []
+                                || name.matches('^nvidia[.]com/((tesla-)?(a2|[lpt]4|([abhklmpv]|g[bh]|rtx-?a?)[1-9][0-9]{1,3}[gs]?)(-[0-9]+gb)?|[0-9]g[.][0-9]+gb)$')))
+                            || ((name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')
+                              && (amounts[name] != container.resources.?limits[?name].orValue('')))
+                          )
+                        )
+                      )
+                    )
+                  )
+                ) && (
+                  size(pods) != size(stored) + 1
+                  || pods.exists(pod, !has(pod.apiVersion) && !(pod in stored))
+                  || object.metadata.?annotations[?'gpuslot.io/accelerator'] != oldObject.metadata.?annotations[?'gpuslot.io/accelerator']
+                )
+              )
+            ) : (
+              !(
+                request.userInfo.username in ['system:serviceaccount:kube-system:job-controller', 'system:kube-controller-manager']
+                && object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'Job')
+              )
+              && pods.exists(pod,
+                !(has(object.metadata.ownerReferences) && 'gpuslot.io/placement' in pod.?metadata.?annotations.orValue({}))
+                && (
+                  pod.?metadata.?annotations.orValue({}).exists(key,
+                    key == 'gpuslot.io/accelerator' || key.startsWith('accelerator.gpuslot.io/')
+                  )
+                  || (request.kind.kind == 'Job' && 'gpuslot.io/resolved' in pod.?metadata.?annotations.orValue({}))
+                  || [pod.?spec.?containers.orValue([]), pod.?spec.?initContainers.orValue([])].exists(containers,
+                    containers.exists(container,
+                      [container.?resources.?requests.orValue({}), container.?resources.?limits.orValue({})].exists(amounts,
+                        amounts.exists(name,
+                          (!name.contains('/') && !(name in ['cpu', 'memory', 'ephemeral-storage']) && !name.startsWith('hugepages-'))
+                          || (amounts[name] != '0' && !(name in ["nvidia.com/gpu","amd.com/gpu","intel.com/gpu","gpu.intel.com/gpu","mthreads.com/gpu","metax-tech.com/gpu","iluvatar.ai/gpu"])
+                            && (name.lowerAscii().endsWith('/gpu')
+                              || name.lowerAscii() == 'nvidia.com/gpus'
+                              || name in []
+                              || name.matches('^nvidia[.]com/((tesla-)?(a2|[lpt]4|([abhklmpv]|g[bh]|rtx-?a?)[1-9][0-9]{1,3}[gs]?)(-[0-9]+gb)?|[0-9]g[.][0-9]+gb)$')))
+                          || ((name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')
+                            && (amounts[name] != container.resources.?limits[?name].orValue('')))
+                        )
+                      )
+                    )
+                  )
+                )
+              )
+            )
+          )
+  # What only helps `kubectl apply`: warnings for the kinds that are left as written, and a bare pod's own lists.
+  - name: apply.gpuslot.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # So that containers which later webhooks add are guarded too.
+    reinvocationPolicy: IfNeeded
+    # No caBundle: it is injected, and even a placeholder would show as drift.
+    clientConfig:
+      service: {name: gpuslot-webhook, namespace: gpuslot, path: /mutate}
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    namespaceSelector:
+      matchExpressions: [{"key":"kubernetes.io/metadata.name","operator":"NotIn","values":["kube-system","gpuslot"]}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+      - {apiGroups: [apps], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [daemonsets, deployments, statefulsets]}
+      - {apiGroups: [batch], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [cronjobs]}
+    matchConditions:
+      - name: concerns-gpus
+        expression: |-
+          request.kind.kind == 'Pod' ? (
+            'gpuslot.io/placement' in oldObject.metadata.?annotations.orValue({})
+            && !has(oldObject.metadata.ownerReferences)
+            && object.spec != oldObject.spec
+          ) : (
+            ([object] + [object.?spec.?jobTemplate.orValue({})]
+              + [object.?spec.?jobTemplate.?spec.?template.orValue({})]
+              + [object.?spec.?template.orValue({})]).exists(pod,
+              [pod.?metadata.?annotations.orValue({}), pod.?metadata.?labels.orValue({})].exists(map,
+                map.exists(key, key.lowerAscii().contains('gpuslot.io'))
+              )
+              || (pod.?spec.?containers.orValue([]) + pod.?spec.?initContainers.orValue([])).exists(container,
+                [container.?resources.?requests.orValue({}), container.?resources.?limits.orValue({})].exists(amounts,
+                  amounts.exists(name, name.contains('/'))
+                )
+              )
+            )
+          )
 ---
 # Source: gpuslot/templates/plugin-admission-policy.yaml
 apiVersion: admissionregistration.k8s.io/v1

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::misfit::Misfit;
+use super::misfit::{GpuCounts, Misfit, in_words};
 use super::placement::{MAX_AFFINITY_GROWTH, MAX_TERMS};
 use super::request::{CountError, Request, RequestError};
 use crate::api::keys::{ACCELERATOR, CONTAINER};
@@ -12,7 +12,7 @@ use crate::text::quoted;
 const MAX_LISTED: usize = 10;
 const DECLARING_ADVICE: &str = "an administrator can declare a type whose nodes are not up under policy.types";
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Denial {
     #[error(
         "cannot read {key}: {}: {cause}. Write it as \"2\", \"h100\", \"h100:4\", \"count: 2, memory: 40GB\" or \"none\"",
@@ -37,6 +37,12 @@ pub enum Denial {
         "the pod asks for {total} GPUs, and the site's policy allows {allowed} here (rules[{rule}].maxCount); ask for fewer"
     )]
     OverMaxCount { total: u64, allowed: u32, rule: usize },
+    #[error(
+        "it asks for {}, which Kueue did not charge to its owner; create the owner again, and where gpuslot leaves \
+         its template as written, as for a StatefulSet, write that limit there",
+        in_words(.0)
+    )]
+    Uncharged(GpuCounts),
     #[error(transparent)]
     NotAllowed(#[from] NotAllowed),
     #[error("the site's policy limits the types here (rules[{rule}].allowedTypes), and {shortfall}")]
@@ -61,7 +67,7 @@ pub enum Denial {
     TooLarge { what: &'static str, limit: usize },
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error(
     "the pod asks for {wanted}, and the site's policy allows only {} here (rules[{rule}].allowedTypes); ask for an \
      allowed type, or name no type",
@@ -115,7 +121,7 @@ pub enum Shortfall {
     WeakCards { request: Request, cards: Vec<Card> },
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ContainerRequest {
     pub container: String,
     pub request: Request,

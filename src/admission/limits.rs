@@ -2,14 +2,20 @@
 //!
 //! Past a limit it is denied. A fault would let it through unguarded, wherever the webhook fails open.
 
+use json_patch::PatchOperation;
 use serde::Deserialize;
+use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::denial::Denial;
 use super::placement::Placement;
 use super::template::PodTemplate;
+use super::workload::Workload;
 
 const MAX_CONTAINERS: usize = 10_000;
+const MAX_TEMPLATES: usize = 1000;
+/// Kubernetes stores no object that is larger.
+const MAX_PATCH_MIB: usize = 3;
 /// An empty one takes 2 bytes of JSON, and hundreds once it is parsed.
 const MAX_MAPS_AND_LISTS: usize = 100_000;
 const MAX_VALUES: usize = 500_000;
@@ -49,8 +55,21 @@ pub fn check_size<'a>(objects: impl IntoIterator<Item = &'a RawValue>) -> Result
     at_most(maps_and_lists + commas, MAX_VALUES, "values")
 }
 
-pub(super) fn check_containers(pod: &PodTemplate) -> Result<(), Denial> {
-    at_most(pod.containers().count() + pod.spec.ephemeral_containers.len(), MAX_CONTAINERS, "containers")
+pub(super) fn check_workload(workload: &Workload) -> Result<(), Denial> {
+    at_most(workload.templates.len(), MAX_TEMPLATES, "pod templates")?;
+    let containers = |pod: &PodTemplate| pod.containers().count() + pod.spec.ephemeral_containers.len();
+    at_most(workload.templates.iter().map(containers).sum(), MAX_CONTAINERS, "containers")
+}
+
+/// The size of the patches for an object's templates together, in bytes of JSON.
+#[derive(Default)]
+pub(super) struct Growth(usize);
+
+impl Growth {
+    pub(super) fn add(&mut self, operations: &[PatchOperation]) -> Result<(), Denial> {
+        self.0 += json!(operations).to_string().len();
+        at_most(self.0.div_ceil(1 << 20), MAX_PATCH_MIB, "MiB of changes to its templates")
+    }
 }
 
 pub(super) fn check_affinity(placement: &Placement, pod: &PodTemplate) -> Result<(), Denial> {

@@ -7,7 +7,7 @@ use crate::text::{quoted, some_of};
 /// The most GPUs that a pod holds at one time, by resource name. No count is zero.
 pub type GpuCounts = BTreeMap<String, u32>;
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Misfit {
     #[error("no node offers {}; {}", quoted(.resource), what_is_offered(.resource, .offered))]
     NotOffered { resource: String, offered: BTreeSet<String> },

@@ -10,10 +10,13 @@
 //! | `plan` | Every change: resources, placement, the guard, wrapped commands and annotations |
 //! | `emit` | The plan as a JSON patch. It decides nothing |
 //!
-//! `review` joins them. `preview` follows an object down to its pods, as the cluster's controllers would.
+//! `review` joins them. `preview` follows an object down to its pods, as the cluster's controllers would,
+//! and `advice` turns what that finds into warnings.
 
+pub mod advice;
 pub mod annotations;
 pub mod catalog;
+mod daemon_set;
 pub mod denial;
 mod emit;
 mod engines;
@@ -21,6 +24,7 @@ pub mod fit;
 pub mod host;
 mod intent;
 pub mod kinds;
+pub mod kinds_for_chart;
 pub mod limits;
 pub mod misfit;
 mod placement;

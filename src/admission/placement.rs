@@ -90,6 +90,11 @@ impl Placement {
         !ours.is_empty() && spec.required_terms() == ours
     }
 
+    /// Whether the pod's required node affinity has none of these terms.
+    pub fn is_absent_from(&self, spec: &PodSpec) -> bool {
+        self.terms.is_empty() || !self.lacking_in(spec).terms.is_empty()
+    }
+
     /// Whether it would add more than `MAX_AFFINITY_GROWTH`. Each of the pod's own terms is repeated for each of ours.
     pub fn is_too_large_for(&self, spec: &PodSpec) -> bool {
         if self.terms.is_empty() {

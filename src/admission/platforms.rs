@@ -37,10 +37,10 @@ impl Platform {
     }
 }
 
-/// Each of them puts the user's container first.
+/// The one that its kind takes for the main one, or else the first, as each of these platforms has it.
 pub fn users_container(pod: &PodTemplate) -> Option<Position> {
-    Platform::of(pod)?;
-    pod.spec.containers.first().map(|_| Position::App(0))
+    let first = pod.spec.containers.first().map(|_| Position::App(0));
+    pod.usual_container.or_else(|| Platform::of(pod).and(first))
 }
 
 /// KubeVirt's pod for a virtual machine. Its GPUs are passed through, under names that the site chose.

@@ -4,8 +4,9 @@
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
+use super::daemon_set::stray_pods;
 use super::denial::Denial;
-use super::kinds::{Action, Kind, POD};
+use super::kinds::{Action, DAEMON_SET, Family, JOB, Kind, POD, TEMPLATE};
 use super::limits;
 use super::plan::{Decision, Plan};
 use super::review::{Operation, admit};
@@ -19,6 +20,8 @@ pub struct Preview {
     pub object: Value,
     /// One for each pod template.
     pub pods: Vec<PodPreview>,
+    /// Those that belong to none of its pods.
+    pub warnings: Vec<Warning>,
 }
 
 pub struct PodPreview {
@@ -48,11 +51,18 @@ pub fn preview(kind: &'static Kind, object: &Value, context: &Context, site: &Si
     let preview = match kind.action {
         Action::Patch => preview_patched(kind, object, context, site)?,
         Action::Check { makes } => {
-            let mut pods = Vec::new();
-            for template in templates_of(kind, &raw(object))? {
-                pods.extend(preview_child(kind, makes, &template, context, site)?);
+            let mut preview = Preview { object: object.clone(), pods: Vec::new(), warnings: Vec::new() };
+            for (path, template) in templates_of(kind, &raw(object))? {
+                let child = preview_child(kind, makes, &path, template.clone(), context, site)?;
+                if kind.name == DAEMON_SET.name
+                    && let [made] = child.pods.as_slice()
+                {
+                    preview.warnings.extend(stray_pods(&Part::whole(&raw(&template)).parse()?, &made.pod, site));
+                }
+                preview.pods.extend(child.pods);
+                preview.warnings.extend(child.warnings);
             }
-            Preview { object: object.clone(), pods }
+            preview
         }
     };
     if preview.pods.is_empty() {
@@ -78,35 +88,42 @@ fn preview_patched(
     json_patch::patch(&mut object, &admitted.patch)?;
 
     let mut pods = Vec::new();
-    for (template, plan) in templates_of(kind, &raw(&object))?.iter().zip(admitted.plans) {
+    for ((path, template), plan) in templates_of(kind, &raw(&object))?.into_iter().zip(admitted.plans) {
         if kind.is_pod() {
-            pods.push(PodPreview { path: String::new(), pod: template.parse()?, template_plan: None, pod_plan: plan });
-        } else if let Some(pod) = preview_child(kind, &POD, template, context, site)?.pop() {
+            let pod = Part::whole(&raw(&template)).parse()?;
+            pods.push(PodPreview { path, pod, template_plan: None, pod_plan: plan });
+            continue;
+        }
+        let maker = if path.ends_with(TEMPLATE) || kind.family == Family::Trainer { &JOB } else { kind };
+        if let Some(pod) = preview_child(maker, &POD, &path, template, context, site)?.pods.pop() {
             pods.push(PodPreview { template_plan: Some(plan), ..pod });
         }
     }
-    Ok(Preview { object, pods })
+    Ok(Preview { object, pods, warnings: admitted.own_warnings })
 }
 
-/// Makes an object of a template as the owner's controller would, and follows that.
+/// Makes an object of the template at `path` as the owner's controller would, and follows that.
 fn preview_child(
     owner: &Kind,
     kind: &'static Kind,
-    template: &Part,
+    path: &str,
+    mut child: Value,
     context: &Context,
     site: &Site,
-) -> Result<Vec<PodPreview>, PreviewError> {
-    let mut child = Value::Object(template.parse()?);
+) -> Result<Preview, PreviewError> {
     // Metadata of any other type is refused in the next step.
     if child["metadata"].is_object() || child["metadata"].is_null() {
         child["metadata"]["ownerReferences"] = json!([{"kind": owner.name}]);
     }
-    let as_controller = Context { user: CONTROLLER_MANAGER, ..*context };
-    let mut pods = preview(kind, &child, &as_controller, site)?.pods;
-    for pod in &mut pods {
-        pod.path.insert_str(0, &template.path);
+    if let Family::Labelling(label) = owner.family {
+        json_patch::merge(&mut child, &json!({"metadata": {"labels": {label: owner.name}}}));
     }
-    Ok(pods)
+    let as_controller = Context { user: CONTROLLER_MANAGER, ..*context };
+    let mut preview = preview(kind, &child, &as_controller, site)?;
+    for pod in &mut preview.pods {
+        pod.path.insert_str(0, path);
+    }
+    Ok(preview)
 }
 
 fn raw(object: &Value) -> Box<RawValue> {

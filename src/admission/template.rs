@@ -28,11 +28,17 @@ pub struct PodTemplate {
     /// Its JSON pointer in the object. A pod's is empty.
     #[serde(skip)]
     pub path: String,
-    /// The metadata of the object that has this template. A pod has none.
+    /// The same, with the items of lists by their names, so that it is found again after an update.
+    #[serde(skip)]
+    pub key: String,
+    /// The labels and annotations that count for it, of what has this template. A pod has none.
     #[serde(skip)]
     pub owner: Option<Metadata>,
     #[serde(skip)]
     pub root: Root,
+    /// The container that its kind's controller takes for the main one.
+    #[serde(skip)]
+    pub usual_container: Option<Position>,
     pub metadata: Option<Metadata>,
     #[serde(deserialize_with = "or_default")]
     pub spec: PodSpec,
@@ -43,6 +49,11 @@ pub struct PodTemplate {
 pub struct Root {
     pub is_suspended: bool,
     pub names_a_queue: bool,
+    /// The template is laid over another, which admission cannot see.
+    pub is_partial: bool,
+    pub has_owner: bool,
+    /// It says that it was made of a template that the webhook translates.
+    pub is_child: bool,
 }
 
 #[serde_with::apply(_ => #[serde(deserialize_with = "or_default")])]
@@ -183,6 +194,17 @@ fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(deserial
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
+impl Metadata {
+    pub fn has_owner(&self) -> bool {
+        !self.owner_references.is_empty()
+    }
+
+    /// Whether it says so. Anyone can write an owner reference.
+    pub fn is_owned_by(&self, kind: &str) -> bool {
+        self.owner_references.iter().any(|reference| reference.kind.as_deref() == Some(kind))
+    }
+}
+
 impl PodTemplate {
     /// Or the start of it, where the API server is to make one up.
     pub fn name(&self) -> &str {
@@ -223,10 +245,8 @@ impl PodTemplate {
         owners.filter(|(key, _)| is_users(key) && self.own_annotation(key).is_none())
     }
 
-    /// Whether it says so. Anyone can write an owner reference.
     pub fn is_owned_by(&self, kind: &str) -> bool {
-        let mut references = self.metadata.iter().flat_map(|metadata| &metadata.owner_references);
-        references.any(|reference| reference.kind.as_deref() == Some(kind))
+        self.metadata.as_ref().is_some_and(|metadata| metadata.is_owned_by(kind))
     }
 
     /// The containers that can have resources: the app's, then the init containers and sidecars.

@@ -9,15 +9,17 @@ use crate::gpu::ResourceName;
 use crate::text::quoted;
 
 /// The API server keeps 4 KiB of warnings in all.
-const MAX_WARNINGS: usize = 16;
+pub const MAX_WARNINGS: usize = 16;
 
-#[derive(Debug, PartialEq, derive_more::Display)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
 pub enum Warning {
     #[display("the annotation {} is unknown and does nothing; did you mean {ACCELERATOR}?", quoted(_0))]
     MisspeltAnnotation(String),
-    /// With the kind of the object.
-    #[display("{ACCELERATOR} does nothing on the {_0} itself; move it to the pod template")]
-    MisplacedRequest(String),
+    #[display("{key} does nothing on the {kind} itself; move it to the pod template")]
+    MisplacedRequest { key: String, kind: String },
+    /// With its key.
+    #[display("{_0} does nothing as a label; move it to the annotations of the pod or its template")]
+    RequestAsLabel(String),
     /// With the name of the resource.
     #[display("{_0} is set to 0 beside another GPU resource, since it looks like the default of a LimitRange")]
     TakenForDefault(String),
@@ -42,6 +44,13 @@ pub enum Warning {
     /// The pod is admitted as it stands, since nobody would see a denial.
     #[display("{_0}")]
     NotTranslated(Denial),
+    #[display("its pods will be denied: {_0}")]
+    PodsDenied(Denial),
+    /// With the selection to add.
+    #[display("a DaemonSet makes a pod for every node that it selects, and on some this one can never run; add {_0}")]
+    DaemonSetStrays(String),
+    #[display("the pod is kept off every node: {_0}")]
+    Refused(Denial),
     #[display("removed {variable} from container {}: it would point outside its {count} GPUs", quoted(container))]
     VariableRemoved { container: String, variable: &'static str, count: u32 },
     /// With the container's name.
@@ -59,9 +68,9 @@ pub enum Warning {
         quoted(_0)
     )]
     VolumeOverRunMount(String),
-    /// With what the stored Job has in `gpuslot.io/resolved`.
-    #[display("a Job's GPUs cannot change, so it keeps what it was created with: {_0}")]
-    JobKeepsItsGpus(String),
+    /// With what the stored template has in `gpuslot.io/resolved`.
+    #[display("its GPUs cannot change in place, so it keeps what it was created with: {_0}")]
+    KeepsItsGpus(String),
 }
 
 impl Warning {
@@ -71,7 +80,7 @@ impl Warning {
     }
 }
 
-#[derive(Debug, PartialEq, derive_more::Display)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
 pub enum PrivilegedRemedy {
     #[display("use the UUIDs of its allocation")]
     UseUuids,
@@ -89,6 +98,14 @@ impl Warnings {
     pub fn add(&mut self, warning: Warning) {
         if self.0.len() < MAX_WARNINGS && !self.0.contains(&warning) {
             self.0.push(warning);
+        }
+    }
+}
+
+impl Extend<Warning> for Warnings {
+    fn extend<Added: IntoIterator<Item = Warning>>(&mut self, warnings: Added) {
+        for warning in warnings {
+            self.add(warning);
         }
     }
 }

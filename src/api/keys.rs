@@ -19,6 +19,9 @@ pub const POOL_LABEL_PREFIX: &str = "gpuslot.io/pool.";
 /// Followed by a GPU type.
 pub const TYPE_LABEL_PREFIX: &str = "gpuslot.io/type.";
 
+/// On no node. A Job's pod that must not run requires it.
+pub const REFUSED_LABEL: &str = "gpuslot.io/refused";
+
 // On a Namespace.
 
 /// Its guard mode.
@@ -34,7 +37,7 @@ pub const GUARD: &str = "gpuslot.io/guard";
 pub const RUN: &str = "gpuslot.io/run";
 /// What the webhook made of the request.
 pub const RESOLVED: &str = "gpuslot.io/resolved";
-/// On a Job's template: what was added to its placement, so that an update can get it back.
+/// On a template: what was added to its placement, so that an update can get it back.
 pub const PLACEMENT: &str = "gpuslot.io/placement";
 
 // A label of a pod.

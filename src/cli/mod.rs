@@ -18,6 +18,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use kube::CustomResourceExt;
 
+use crate::admission::kinds_for_chart::ChartKinds;
 use crate::api::gpu_node::GpuNode;
 
 /// The command ran, and what it found is bad news.
@@ -41,6 +42,9 @@ pub enum Command {
     /// Print the GpuNode CustomResourceDefinition
     #[command(hide = true)]
     Crd,
+    /// Print the kinds of workload, for the chart
+    #[command(hide = true)]
+    Kinds,
 }
 
 /// `definition` gives the whole command line, for completion.
@@ -78,6 +82,7 @@ async fn dispatch(command: Command, definition: fn() -> clap::Command) -> Result
         Command::Cordon(arguments) => cordon::cordon(arguments).await?,
         Command::Uncordon(target) => cordon::uncordon(target).await?,
         Command::Completions { shell } => terminal::print(&completions::script(shell, definition())?)?,
+        Command::Kinds => terminal::print(&terminal::yaml(&ChartKinds::new())?)?,
         Command::Crd => terminal::print(&terminal::yaml(&GpuNode::crd())?)?,
     }
     Ok(true)

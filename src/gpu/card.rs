@@ -30,7 +30,7 @@ pub struct Capability {
     pub minor: u32,
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{0:?} is not a compute capability such as 8.0")]
 pub struct CapabilityError(String);
 

@@ -32,7 +32,7 @@ pub struct GpuType {
     pub profile: Option<MigProfile>,
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum GpuTypeError {
     #[error("a GPU type has at most {MAX_TYPE_LENGTH} characters")]
     TooLong,

@@ -33,6 +33,21 @@ fn each_job_of_a_job_set_is_judged() {
 }
 
 #[test]
+fn a_custom_kind_is_translated_and_its_pods_are_judged() {
+    let volcano = object("batch.volcano.sh/v1alpha1", "Job", json!({"tasks": [{"template": template("l40s:2")}]}));
+    let workers = json!({"leaderWorkerTemplate": {"workerTemplate": template("l40s:2")}});
+    let mut train_job: Value =
+        serde_json::from_str(&object("trainer.kubeflow.org/v1alpha1", "TrainJob", json!({}))).unwrap();
+    train_job["metadata"]["annotations"] = json!({"gpuslot.io/accelerator": "l40s:2"});
+    for workload in [volcano, object("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", workers), train_job.to_string()]
+    {
+        let (status, page, _) = explain("-f -", &workload);
+        assert!(status == 0 && page.ends_with("fit: l40s\n"), "{page}");
+        assert!(explain("-f - -o json", &workload).1.contains(r#""nvidia.com/gpu": "2""#), "{workload}");
+    }
+}
+
+#[test]
 fn an_unknown_kind_with_a_template_in_the_usual_place_is_judged() {
     let job = object("apps.kruise.io/v1alpha1", "BroadcastJob", json!({"template": template("l40s")}));
     let (status, page, _) = explain("-f -", &job);
@@ -45,7 +60,7 @@ fn each_object_that_is_skipped_is_named() {
     assert!(page.contains("Service default/work: skipped, since it has no containers"), "{page}");
 
     for unknown in [
-        object("batch.volcano.sh/v1alpha1", "Job", json!({"tasks": [{"template": template("k80:99")}]})),
+        object("example.com/v1", "Job", json!({"tasks": [{"template": template("k80:99")}]})),
         object("monitoring.coreos.com/v1", "Prometheus", json!({"containers": [{"name": "main"}]})),
     ] {
         let expected = "default/work: skipped, since gpuslot does not know this kind";

@@ -3,26 +3,99 @@ CEL for the webhook's match conditions. Those have no variables, so each part is
 A part's comment names the variable that it expects. `a.?b.orValue(c)` is a.b, or c where that is absent.
 */}}
 
-{{/* Whether the object would be rejected, hang or run without its GPU if the webhook were skipped. */}}
+{{/*
+Whether the object would be rejected, hang or run without its GPU if the webhook were skipped.
+It takes the chart as .root, and as .places the paths of the object's templates.
+*/}}
 {{- define "gpuslot.needsTranslating" -}}
-request.operation == 'UPDATE' ? (
-  {{- include "gpuslot.changesTranslatedJob" . | nindent 2 }}
-) : (
-  !(
-    {{- include "gpuslot.isJobsPod" . | nindent 4 }}
-  )
-  && [object, object.spec.?template.orValue({})].exists(pod,
-    {{- include "gpuslot.hasRequestAnnotation" . | nindent 4 }}
-    || {{ include "gpuslot.hasResourceToRepair" . | indent 4 | trim }}
+[[object] + {{ include "gpuslot.templates" (list "object" .places) }}].exists(pods,
+  request.operation == 'UPDATE' ? (
+    {{- include "gpuslot.changesRequest" . | nindent 4 }}
+  ) : (
+    !(
+      {{- include "gpuslot.isJobsPod" . | nindent 6 }}
+    )
+    && pods.exists(pod,
+      {{- include "gpuslot.isUntranslated" .root | nindent 6 }}
+    )
   )
 )
 {{- end }}
 
-{{/* A template cannot change, so a manifest that is applied again must get back what the webhook once added. */}}
-{{- define "gpuslot.changesTranslatedJob" -}}
-request.kind.kind == 'Job'
-&& 'gpuslot.io/resolved' in oldObject.spec.template.?metadata.?annotations.orValue({})
-&& object.spec.template != oldObject.spec.template
+{{/*
+Of `pod`. A child whose owner was translated needs nothing more. A new Job's pods are trusted if its template says that
+it was translated, so nobody else may say that.
+*/}}
+{{- define "gpuslot.isUntranslated" -}}
+!(has(object.metadata.ownerReferences) && 'gpuslot.io/placement' in pod.?metadata.?annotations.orValue({}))
+&& (
+  {{- include "gpuslot.hasRequestAnnotation" . | nindent 2 }}
+  || (request.kind.kind == 'Job' && {{ include "gpuslot.wasTranslated" . }})
+  || {{ include "gpuslot.hasResourceToRepair" . | indent 2 | trim }}
+)
+{{- end }}
+
+{{/* Of `pods`, in which only the object itself has an apiVersion. A manifest that is applied again must get back what the webhook once added, or be translated afresh. */}}
+{{- define "gpuslot.changesRequest" -}}
+[{{ include "gpuslot.templates" (list "oldObject" .places) }}].exists(stored,
+  (
+    ([oldObject] + stored).exists(pod, {{ include "gpuslot.wasTranslated" . }})
+    || pods.exists(pod,
+      {{- include "gpuslot.hasRequestAnnotation" . | nindent 6 }}
+      || {{ include "gpuslot.hasResourceToRepair" .root | indent 6 | trim }}
+    )
+  ) && (
+    size(pods) != size(stored) + 1
+    || pods.exists(pod, !has(pod.apiVersion) && !(pod in stored))
+    || object.metadata.?annotations[?'gpuslot.io/accelerator'] != oldObject.metadata.?annotations[?'gpuslot.io/accelerator']
+  )
+)
+{{- end }}
+
+{{/* Of `pod`. */}}
+{{- define "gpuslot.wasTranslated" -}}
+'gpuslot.io/resolved' in pod.?metadata.?annotations.orValue({})
+{{- end }}
+
+{{/* Given a variable and some paths of files/kinds.yaml: the list of what it has at those. */}}
+{{- define "gpuslot.templates" -}}
+{{- $object := first . }}
+{{- $lists := list }}
+{{- range last . }}
+{{- $path := replace "/" ".?" . }}
+{{- if contains "{*}" . }}
+{{- $parts := splitList ".?{*}" $path }}
+{{- $map := print $object (first $parts) ".orValue({})" }}
+{{- $lists = append $lists (printf "%s.map(key, %s[key]%s.orValue({}))" $map $map (last $parts)) }}
+{{- else if contains "*" . }}
+{{- $parts := splitList ".?*" $path }}
+{{- $lists = append $lists (printf "%s%s.orValue([]).map(item, item%s.orValue({}))" $object (first $parts) (last $parts)) }}
+{{- else }}
+{{- $lists = append $lists (printf "[%s%s.orValue({})]" $object $path) }}
+{{- end }}
+{{- end }}
+{{- join "\n  + " $lists }}
+{{- end }}
+
+{{/* Given the paths of an object's templates: whether it says anything of GPUs, rightly or wrongly. */}}
+{{- define "gpuslot.mentionsGpus" -}}
+([object] + {{ include "gpuslot.templates" (list "object" .) }}).exists(pod,
+  [pod.?metadata.?annotations.orValue({}), pod.?metadata.?labels.orValue({})].exists(map,
+    map.exists(key, key.lowerAscii().contains('gpuslot.io'))
+  )
+  || (pod.?spec.?containers.orValue([]) + pod.?spec.?initContainers.orValue([])).exists(container,
+    [container.?resources.?requests.orValue({}), container.?resources.?limits.orValue({})].exists(amounts,
+      amounts.exists(name, name.contains('/'))
+    )
+  )
+)
+{{- end }}
+
+{{/* Whether an update of a pod that no controller owns may have taken away what the webhook added to its lists. */}}
+{{- define "gpuslot.changesTranslatedPod" -}}
+'gpuslot.io/placement' in oldObject.metadata.?annotations.orValue({})
+&& !has(oldObject.metadata.ownerReferences)
+&& object.spec != oldObject.spec
 {{- end }}
 
 {{/* Such a pod was translated in its Job's template. */}}
@@ -40,7 +113,7 @@ request.userInfo.username in ['system:serviceaccount:kube-system:{{ .account }}'
 && object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == '{{ .kind }}')
 {{- end }}
 
-{{/* Of `pod`, which is a Pod, a Job or a Job's template. */}}
+{{/* Of `pod`, which is an object or one of its templates. */}}
 {{- define "gpuslot.hasRequestAnnotation" -}}
 pod.?metadata.?annotations.orValue({}).exists(key,
   key == 'gpuslot.io/accelerator' || key.startsWith('accelerator.gpuslot.io/')

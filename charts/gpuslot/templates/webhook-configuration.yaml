@@ -28,6 +28,16 @@
 {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/gpuslot-webhook" .Release.Namespace) }}
 {{- end }}
 
+{{- $kinds := .Files.Get "files/kinds.yaml" | fromYaml }}
+
+{{- /* Given kinds of files/kinds.yaml, and operations. A rule for a resource that the cluster lacks matches nothing. */}}
+{{- define "gpuslot.rules" -}}
+{{- $operations := last . }}
+{{- range $group, $resources := (first .).resources }}
+- {apiGroups: [{{ $group }}], apiVersions: ["*"], operations: [{{ $operations }}], resources: [{{ join ", " $resources }}]}
+{{- end }}
+{{- end }}
+
 {{- define "gpuslot.entry" -}}
 admissionReviewVersions: [v1]
 sideEffects: None
@@ -56,7 +66,7 @@ webhooks:
       - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs]}
     matchConditions:
       - name: needs-translating
-        expression: |- {{- include "gpuslot.needsTranslating" . | nindent 10 }}
+        expression: |- {{- include "gpuslot.needsTranslating" (dict "root" . "places" (list "/spec/template")) | nindent 10 }}
   # The policy and the guard, which objects do without while the webhook is down. It has no condition, because only an
   # entry that was called once is called again, and a later webhook may make any object one that needs translating.
   - name: policy.gpuslot.io
@@ -69,6 +79,7 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
       - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE], resources: [jobs]}
+      {{- include "gpuslot.rules" (list $kinds.custom "CREATE") | trim | nindent 6 }}
   # Namespaces whose guard mode is enforce. By default there are none.
   - name: enforce.gpuslot.io
     {{- include "gpuslot.entry" (list . "/enforce") | nindent 4 }}
@@ -85,3 +96,33 @@ webhooks:
       # The guard leaves these alone, and the pod network that the webhook needs is often one of them.
       - name: not-a-daemon-sets-pod
         expression: |- {{- printf "!(%s)" (include "gpuslot.isDaemonSetsPod" .) | nindent 10 }}
+  # As the first entry, for the kinds that a CRD defines. It stands apart so that no pod pays for its longer condition.
+  - name: workloads.gpuslot.io
+    {{- include "gpuslot.entry" (list . "/mutate") | nindent 4 }}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    namespaceSelector:
+      matchExpressions: [{{ toJson $notExempt }}]
+    rules:
+      {{- include "gpuslot.rules" (list $kinds.custom "CREATE, UPDATE") | trim | nindent 6 }}
+    matchConditions:
+      - name: needs-translating
+        expression: |- {{- include "gpuslot.needsTranslating" (dict "root" . "places" $kinds.custom.places) | nindent 10 }}
+  # What only helps `kubectl apply`: warnings for the kinds that are left as written, and a bare pod's own lists.
+  - name: apply.gpuslot.io
+    {{- include "gpuslot.entry" (list . "/mutate") | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    namespaceSelector:
+      matchExpressions: [{{ toJson $notExempt }}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+      {{- include "gpuslot.rules" (list $kinds.checked "CREATE, UPDATE") | trim | nindent 6 }}
+    matchConditions:
+      - name: concerns-gpus
+        expression: |-
+          request.kind.kind == 'Pod' ? (
+            {{- include "gpuslot.changesTranslatedPod" . | nindent 12 }}
+          ) : (
+            {{- include "gpuslot.mentionsGpus" $kinds.checked.places | nindent 12 }}
+          )

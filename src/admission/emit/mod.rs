@@ -4,6 +4,7 @@
 
 mod operations;
 mod packing;
+mod train_job;
 
 use std::borrow::Cow;
 
@@ -14,6 +15,7 @@ use serde_json::{Value, json};
 use super::placement::Placement;
 use super::plan::{CommandField, ContainerPlan, EnvChange, Plan};
 use super::template::{Container, Metadata, PodSpec, PodTemplate, Position, Quantities, Resources, Variable};
+use super::workload::{RayGroup, Workload};
 use crate::api::RUN_PATH;
 use crate::api::keys::PACKED_LABEL;
 use crate::k8s::Labels;
@@ -22,8 +24,29 @@ use operations::Operations;
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
-/// `plan` must have been made for `pod`. The paths are those in the whole object.
-pub fn emit(plan: &Plan, pod: &PodTemplate) -> Vec<PatchOperation> {
+/// `plan` must have been made for this template of the workload. The paths are those in the whole object.
+pub fn emit(plan: &Plan, template: &PodTemplate, workload: &Workload) -> Vec<PatchOperation> {
+    if let Some(train_job) = &workload.train_job {
+        return train_job::emit(plan, template, train_job);
+    }
+    let mut operations = emit_template(plan, template);
+    if let Some(count) = plan.ray_gpus
+        && let Some(group) = workload.ray_group_of(template)
+    {
+        operations.extend(emit_ray_flag(count, group));
+    }
+    operations
+}
+
+fn emit_ray_flag(count: u32, group: &RayGroup) -> Vec<PatchOperation> {
+    let mut patch = Operations::default();
+    let path = PointerBuf::parse(&group.path).expect("the table of kinds has valid pointers");
+    let flag = Labels::from([(RayGroup::GPU_FLAG.into(), count.to_string())]);
+    patch.insert_all(&path.with_trailing_token("rayStartParams"), &group.flags.clone().unwrap_or_default(), &flag);
+    patch.into_vec()
+}
+
+fn emit_template(plan: &Plan, pod: &PodTemplate) -> Vec<PatchOperation> {
     let mut patch = Operations::default();
     let root = PointerBuf::parse(&pod.path).expect("the table of kinds has valid pointers");
     emit_metadata(&mut patch, root.with_trailing_token("metadata"), plan, pod.metadata.as_ref());
@@ -57,7 +80,7 @@ pub fn emit(plan: &Plan, pod: &PodTemplate) -> Vec<PatchOperation> {
 
 fn emit_metadata(patch: &mut Operations, path: PointerBuf, plan: &Plan, present: Option<&Metadata>) {
     let labels = Labels::from_iter(plan.packing.iter().map(|_| (PACKED_LABEL.into(), "true".into())));
-    if plan.annotations.is_empty() && labels.is_empty() {
+    if plan.annotations.is_empty() && plan.removed_annotations.is_empty() && labels.is_empty() {
         return;
     }
     let none = Metadata::default();
@@ -66,6 +89,9 @@ fn emit_metadata(patch: &mut Operations, path: PointerBuf, plan: &Plan, present:
     }
     let present = present.unwrap_or(&none);
     patch.insert_all(&path.with_trailing_token("annotations"), &present.annotations, &plan.annotations);
+    for key in &plan.removed_annotations {
+        patch.remove(path.with_trailing_token("annotations").with_trailing_token(key));
+    }
     patch.insert_all(&path.with_trailing_token("labels"), &present.labels, &labels);
 }
 

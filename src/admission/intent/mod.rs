@@ -17,6 +17,7 @@ use super::resolve::resolve;
 use super::site::{Context, Site};
 use super::template::{PodTemplate, Position};
 use super::warning::{Warning, Warnings};
+use super::workload::misplaced_labels;
 use crate::api::keys::{ACCELERATOR, FOR_CONTAINER};
 pub use ask::Ask;
 pub use engine_affinity::EngineAffinity;
@@ -107,6 +108,7 @@ fn oddities(pod: &PodTemplate, resources: &ResourcesByContainer) -> Warnings {
             warnings.add(Warning::MisspeltAnnotation(key.clone()));
         }
     }
+    warnings.extend(pod.metadata.as_ref().and_then(misplaced_labels));
     for container in resources.values() {
         if let Some(name) = &container.presumed_default {
             warnings.add(Warning::TakenForDefault(name.clone()));

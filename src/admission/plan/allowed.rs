@@ -2,7 +2,9 @@
 
 use crate::admission::denial::{Denial, NotAllowed};
 use crate::admission::engines::is_task;
+use crate::admission::fit::Needs;
 use crate::admission::intent::{Ask, Intent};
+use crate::admission::placement::Placement;
 use crate::admission::policy::{FromRule, WhenNoNodeFits};
 use crate::admission::request::Request;
 use crate::admission::resolve::{Resolution, awaited, resolve};
@@ -44,6 +46,20 @@ pub fn resolve_any<'a>(
         Err(shortfall) => return Err(Denial::NoAllowedNodeFits { rule: allowed.rule, shortfall }),
     };
     Ok((Ask { request, type_source: Source::Allowed(allowed.rule), ..ask.clone() }, resolution))
+}
+
+/// What keeps a pod whose resources are settled on the allowed types. It is empty if the pod can reach no other.
+pub fn confinement(needs: &Needs, allowed: Allowed, site: &Site) -> Result<Placement, NotAllowed> {
+    let mut placement = Placement::default();
+    for name in needs.counts.keys() {
+        let resolution = name.parse().ok().and_then(|resource| allowed_nodes(&resource, allowed, site));
+        let terms = resolution.ok_or_else(|| refusal(name.clone(), allowed))?.terms;
+        let mut others = site.catalog.hosts().iter().filter(|node| !terms.iter().any(|term| term.selects(&*node.host)));
+        if !needs.can_be_judged(site.catalog) || others.any(|node| needs.could_use(node)) {
+            placement.require(&terms);
+        }
+    }
+    Ok(placement)
 }
 
 /// `None` if no allowed type is offered under this name.

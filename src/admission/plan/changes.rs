@@ -29,6 +29,10 @@ pub struct Plan {
     pub rule_outcomes: Vec<RuleOutcome>,
     /// Those to be set.
     pub annotations: Labels,
+    /// The keys of those that the template has, and is to lose.
+    pub removed_annotations: Vec<String>,
+    /// The count that Ray's start command is to have.
+    pub ray_gpus: Option<u32>,
     pub warnings: Warnings,
 }
 
@@ -119,7 +123,7 @@ impl Plan {
         }
     }
 
-    pub(super) fn changes_resources(&self) -> bool {
+    pub fn changes_resources(&self) -> bool {
         self.containers.values().any(|container| container.resources.is_some())
     }
 

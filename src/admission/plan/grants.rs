@@ -1,6 +1,7 @@
 //! Which resource and which nodes each container gets, and whether one node can serve them all.
 
 use super::allowed;
+use super::rules::apply_rules;
 use crate::admission::catalog::NodeOffer;
 use crate::admission::denial::{ContainerRequest, Denial};
 use crate::admission::fit::{Holding, Needs};
@@ -158,9 +159,7 @@ impl<'a> Grants<'a> {
             return None;
         }
         let mut placement = self.placement.clone();
-        for (&key, wanted) in &intent.rules.node_selector {
-            placement.node_selector.insert(key.into(), wanted.value.into());
-        }
+        apply_rules(intent, &mut placement);
         let misfit = self.needs(spec).placed(&placement).misfit(site.catalog);
         misfit.filter(|misfit| !misfit.may_pass())
     }

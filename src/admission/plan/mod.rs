@@ -2,6 +2,8 @@
 
 mod allowed;
 mod changes;
+mod completion;
+mod creation;
 mod decisions;
 mod exposure;
 mod flavors;
@@ -9,10 +11,12 @@ mod grants;
 mod guard;
 mod packing;
 mod privileged;
+mod ray;
 mod reapply;
 mod record;
 mod requests;
 mod revision;
+mod rules;
 mod run_mount;
 mod verdict;
 
@@ -21,23 +25,13 @@ use std::collections::BTreeSet;
 use super::site::{Context, Site};
 use super::template::{PodTemplate, Position};
 pub use changes::{CommandField, ContainerPlan, EnvChange, Packing, Plan};
+pub use creation::{for_new_pod, for_new_template};
 pub use decisions::Decision;
 pub use exposure::{Exposure, Remedy, UNGUARDED};
 pub use guard::hides_gpus;
-pub use reapply::for_update;
-pub use requests::{for_pod_of_template, for_requests, for_template};
-pub use revision::for_suspended_update;
-
-/// Adds what only a new pod gets, and no template: the guard, `gpuslot-run` where it is privileged, and packing.
-pub fn completed_for_pod(mut plan: Plan, pod: &PodTemplate, context: &Context, site: &Site) -> Plan {
-    plan.packing = packing::packing(&plan, pod, site);
-    if guard::applies(pod, &plan, context) {
-        guard::guard(&mut plan, pod, pod.positions(), context.guard, site);
-    }
-    privileged::wrap_commands(&mut plan, pod, site);
-    run_mount::warn_of_volumes_over_it(&mut plan, pod, site);
-    plan
-}
+pub use ray::ray_gpus;
+pub use reapply::restoring;
+pub use revision::for_update;
 
 /// Guards those that `stored` lacks. The others cannot change.
 pub fn for_ephemeral_containers(pod: &PodTemplate, stored: &PodTemplate, context: &Context, site: &Site) -> Plan {

@@ -1,5 +1,5 @@
-//! A running Job's template cannot change, so applying its manifest again would fail on what we
-//! changed at creation. This puts those changes back, from the stored Job alone.
+//! Applying a manifest again takes away what we changed at creation, and most templates cannot change. This puts those
+//! changes back, from the stored object alone.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -16,7 +16,7 @@ use crate::admission::warning::Warning;
 use crate::api::keys::RESOLVED;
 
 /// Plans nothing unless we translated `stored`. Warns if the update asks for other GPUs than that has.
-pub fn for_update(template: &PodTemplate, stored: &PodTemplate, site: &Site) -> Plan {
+pub fn restoring(template: &PodTemplate, stored: &PodTemplate, site: &Site) -> Plan {
     let mut plan = Plan::default();
     let Some(resolved) = stored.annotation(RESOLVED) else {
         return plan;
@@ -53,7 +53,7 @@ pub fn for_update(template: &PodTemplate, stored: &PodTemplate, site: &Site) -> 
     // Only our additions come back, so that Kueue can still place a suspended Job.
     plan.placement = Record::of(stored).placement.lacking_in(&spec);
     if asks_for_others {
-        plan.warnings.add(Warning::JobKeepsItsGpus(resolved.into()));
+        plan.warnings.add(Warning::KeepsItsGpus(resolved.into()));
     }
     plan
 }

@@ -1,15 +1,18 @@
-//! What is kept on a Job's template, in `gpuslot.io/placement`, for the sake of a later update.
+//! What is kept on a template, in `gpuslot.io/placement`, for the sake of a later update.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::changes::Plan;
+use crate::admission::annotations::is_request;
 use crate::admission::placement::{MAX_TERMS, Placement};
+use crate::admission::request::Request;
 use crate::admission::resources::{ResourceKind, count_in};
 use crate::admission::site::Site;
-use crate::admission::template::{PodTemplate, Resources};
+use crate::admission::template::{Container, PodTemplate, Resources};
 use crate::api::keys::PLACEMENT;
+use crate::k8s::Labels;
 
 /// A resource name and a count, as a request or a limit has them.
 pub type GpuEntry = (String, u32);
@@ -22,6 +25,46 @@ pub struct Record {
     /// By container, the entries that the translation replaced. An update that brings one back is the same manifest
     /// again, and no change. Release 0.1.0 does not write this.
     pub replaced: Option<BTreeMap<String, BTreeSet<GpuEntry>>>,
+    /// Release 0.1.0 does not write this either.
+    pub asked: Option<Asked>,
+}
+
+/// What the manifest asked for, so that a request which it later drops is not put back.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Asked {
+    /// Each request in its canonical form, by its key.
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub annotations: Labels,
+    /// The keys of those that were on the template's owner.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub inherited: BTreeSet<String>,
+    /// The names of those that had GPUs in their own resources.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub containers: BTreeSet<String>,
+}
+
+impl Asked {
+    /// Of a template as its user wrote it.
+    pub fn of(template: &PodTemplate, site: &Site) -> Self {
+        let requests = template.annotations().filter(|(key, _)| is_request(key));
+        let annotations: Labels = requests.map(|(key, text)| (key.clone(), canonical(text))).collect();
+        let with_gpus = template.containers().filter(|container| names_gpus(container, site));
+        Self {
+            inherited: annotations.keys().filter(|key| template.own_annotation(key).is_none()).cloned().collect(),
+            containers: with_gpus.map(|container| container.name.clone()).collect(),
+            annotations,
+        }
+    }
+}
+
+/// One that cannot be read stays as it is.
+pub fn canonical(request: &str) -> String {
+    request.parse::<Request>().map_or_else(|_| request.into(), |request| request.to_string())
+}
+
+pub fn names_gpus(container: &Container, site: &Site) -> bool {
+    gpu_entries(container.resources.as_ref(), site).iter().any(|(_, count)| *count > 0)
 }
 
 impl Record {
@@ -36,7 +79,20 @@ impl Record {
                 replaced.insert(container.name.clone(), entries);
             }
         }
-        Self { placement, replaced: Some(replaced) }
+        Self { placement, replaced: Some(replaced), asked: Some(Asked::of(template, site)) }
+    }
+
+    /// A second pass only adds to the placement, and no longer sees what the manifest had.
+    pub fn after(self, earlier: Self, plan: &Plan) -> Self {
+        if earlier.asked.is_some() && !plan.changes_resources() {
+            Self { placement: self.placement, ..earlier }
+        } else {
+            self
+        }
+    }
+
+    pub fn replaces_some(&self) -> bool {
+        self.replaced.as_ref().is_some_and(|replaced| !replaced.is_empty())
     }
 
     /// It is empty where the annotation is absent, or is none that we could have written.

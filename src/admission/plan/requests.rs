@@ -3,11 +3,13 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
+use k8s_openapi::api::core::v1::Toleration;
 use serde_json::json;
 
-use super::changes::{Gpus, Plan, RuleOutcome};
+use super::changes::{Gpus, Plan};
 use super::grants::{Grant, Grants, grants};
 use super::record::Record;
+use super::rules::apply_rules;
 use super::{flavors, verdict};
 use crate::admission::denial::Denial;
 use crate::admission::fit::foreign_gpus;
@@ -23,12 +25,31 @@ use crate::gpu::DEFAULT_RESOURCE;
 use crate::k8s::taints::toleration_of;
 
 /// Denies what the policy forbids or no node could serve.
-pub fn for_requests(intent: Intent, site: &Site) -> Result<Plan, Denial> {
-    Ok(translate(intent, site)?.plan)
+pub fn for_pod(intent: Intent, site: &Site) -> Result<Plan, Denial> {
+    let pod = intent.pod;
+    let Translation { mut plan, placement } = translate(intent, site)?;
+    // `kubectl apply` replaces a list whole, and would take away what was added to one of the manifest's.
+    let adds_to_tolerations = !plan.placement.tolerations.is_empty() && has_own_tolerations(pod);
+    let adds_to_terms = !plan.placement.terms.is_empty() && !pod.spec.required_terms().is_empty();
+    if !pod.root.has_owner && (adds_to_tolerations || adds_to_terms || plan.changes_resources()) {
+        let record = Record::new(placement, &plan, pod, site);
+        if adds_to_tolerations || adds_to_terms || record.replaces_some() {
+            plan.annotate(pod, PLACEMENT, &json!(record).to_string());
+        }
+    }
+    Ok(plan)
 }
 
-/// As `for_requests`, for the template of a Job or its like. That also gets the owner's annotations, for its pods'
-/// sake, and a `Record`.
+/// The API server gives each pod tolerations of a node's conditions, at each update too.
+fn has_own_tolerations(pod: &PodTemplate) -> bool {
+    let is_default = |one: &Toleration| {
+        one.toleration_seconds.is_some() && one.key.as_ref().is_some_and(|key| key.starts_with("node.kubernetes.io/"))
+    };
+    !pod.spec.tolerations.iter().all(is_default)
+}
+
+/// As `for_pod`, for the template of a Job or its like. That also gets the owner's annotations, for its pods' sake,
+/// and a `Record`.
 pub fn for_template(intent: Intent, site: &Site) -> Result<Plan, Denial> {
     let template = intent.pod;
     let Translation { mut plan, placement } = translate(intent, site)?;
@@ -36,14 +57,15 @@ pub fn for_template(intent: Intent, site: &Site) -> Result<Plan, Denial> {
         plan.annotations.entry(key.clone()).or_insert_with(|| value.clone());
     }
     if plan.annotations.contains_key(RESOLVED) || !plan.placement.is_empty() {
-        let record = Record::new(placement, &plan, template, site);
+        let record = Record::new(placement, &plan, template, site).after(Record::of(template), &plan);
         plan.annotate(template, PLACEMENT, &json!(record).to_string());
     }
     Ok(plan)
 }
 
-/// For a pod whose template was translated. A LimitRange fills in only pods, and must not add to what was decided.
-pub fn for_pod_of_template(intent: &Intent) -> Plan {
+/// For what is made of a template that was translated. A LimitRange fills in only pods, and must not add to what was
+/// decided.
+pub fn for_settled(intent: &Intent) -> Plan {
     let mut plan = Plan::default();
     for container in &intent.containers {
         let is_declined = matches!(container.wants, Wants::Declined(_));
@@ -98,9 +120,7 @@ fn translate(mut intent: Intent, site: &Site) -> Result<Translation, Denial> {
         let words: Vec<_> = summary.into_iter().chain(waits.iter().map(Warning::as_note)).collect();
         plan.annotate(pod, RESOLVED, &words.join("; "));
     }
-    for warning in waits {
-        plan.warnings.add(warning);
-    }
+    plan.warnings.extend(waits);
     Ok(Translation { plan, placement })
 }
 
@@ -138,37 +158,6 @@ fn place(plan: &mut Plan, placement: &mut Placement, intent: &Intent) -> Result<
     plan.removes_affinity = true;
     plan.placement = placement.lacking_in(&intent.pod.spec.with_required_terms(&[]));
     Ok(())
-}
-
-/// Adds what the site's rules say. The pod's own node selector keys and runtime class win.
-fn apply_rules(intent: &Intent, placement: &mut Placement) -> Vec<RuleOutcome> {
-    let spec = &intent.pod.spec;
-    let mut outcomes = Vec::new();
-    let mut record = |field: &str, value: &str, source| {
-        outcomes.push(RuleOutcome { field: field.into(), value: value.into(), source });
-    };
-    for (&key, wanted) in &intent.rules.node_selector {
-        let field = format!("nodeSelector {key}");
-        if let Some(own) = spec.node_selector.get(key) {
-            record(&field, own, Source::Pod);
-        } else {
-            record(&field, wanted.value, Source::Policy(wanted.rule));
-            placement.node_selector.insert(key.into(), wanted.value.into());
-        }
-    }
-    if let Some(wanted) = intent.rules.runtime_class {
-        if let Some(own) = &spec.runtime_class_name {
-            record("runtimeClassName", own, Source::Pod);
-        } else {
-            record("runtimeClassName", wanted.value, Source::Policy(wanted.rule));
-            placement.runtime_class = Some(wanted.value.into());
-        }
-    }
-    for wanted in &intent.rules.tolerations {
-        record("toleration", wanted.value.key.as_deref().unwrap_or_default(), Source::Policy(wanted.rule));
-        placement.tolerate(wanted.value);
-    }
-    outcomes
 }
 
 fn plan_containers(plan: &mut Plan, intent: &Intent, grants: &[Grant]) {

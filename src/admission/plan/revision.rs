@@ -1,14 +1,14 @@
-//! An update that asks for other GPUs while its Job is suspended. It is translated afresh, and the API server judges
-//! it: from Kubernetes 1.36 the resources may change, and an older one refuses that aloud.
+//! An update that asks for other GPUs. It is translated afresh, and the API server or the kind's own webhook judges
+//! that: a RayCluster may change, a suspended Job may from Kubernetes 1.36, and a running Job is refused aloud.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
 use super::changes::Plan;
-use super::reapply::{contradicts, for_update};
-use super::record::{GpuEntry, Record, gpu_entries};
-use super::requests::for_template;
+use super::creation::for_new_template;
+use super::reapply::{contradicts, restoring};
+use super::record::{Asked, GpuEntry, Record, canonical, gpu_entries, names_gpus};
 use crate::admission::annotations::is_request;
 use crate::admission::denial::Denial;
 use crate::admission::intent::{Ask, intent};
@@ -16,7 +16,7 @@ use crate::admission::misfit::Misfit;
 use crate::admission::placement::Placement;
 use crate::admission::request::Request;
 use crate::admission::site::{Context, Site};
-use crate::admission::template::{Container, PodTemplate, Position};
+use crate::admission::template::{Container, PodTemplate, Position, Resources};
 use crate::admission::warning::Warning;
 use crate::api::keys::{PLACEMENT, RESOLVED};
 use crate::k8s::Labels;
@@ -24,7 +24,10 @@ use crate::k8s::Labels;
 /// The template as its sender means it: what was stored, with only the new requests laid over it.
 struct Revision {
     template: PodTemplate,
-    is_changed: bool,
+    /// What its manifest asks for now. `None` if that of the stored template is not known.
+    asked: Option<Asked>,
+    has_new_request: bool,
+    has_new_resources: bool,
     /// It has new words in `gpuslot.io/resolved`, as it does when a later webhook makes the API server call us again.
     may_be_translated: bool,
 }
@@ -36,38 +39,64 @@ struct NewEntry {
     has_new_name: bool,
 }
 
-/// As `for_update`, unless it asks for something else than `stored`.
-pub fn for_suspended_update(
+/// Puts back what was added to `stored`, unless the template asks for something else.
+/// `is_frozen` if the API server refuses any change of it.
+pub fn for_update(
     template: &PodTemplate,
     stored: &PodTemplate,
+    is_frozen: bool,
     context: &Context,
     site: &Site,
 ) -> Result<Plan, Denial> {
-    let mut restoring = for_update(template, stored, site);
     let Some(resolved) = stored.annotation(RESOLVED) else {
-        return Ok(restoring);
+        let is_same = requests_of(template, site) == requests_of(stored, site);
+        return if is_same { Ok(Plan::default()) } else { for_new_template(template, context, site) };
     };
+    // An earlier pass has translated it afresh, or that of its owner.
+    if template.annotation(PLACEMENT).is_some_and(|own| Some(own) != stored.annotation(PLACEMENT))
+        && Record::of(template).asked.is_some()
+    {
+        return for_new_template(template, context, site);
+    }
     let record = Record::of(stored);
-    let mut revision = Revision::restored(template, stored, &restoring);
-    revision.take_resources(template, stored, &record, context, site);
-    revision.take_annotations(template, stored);
-    if !revision.is_changed {
+    let mut restoring = restoring(template, stored, site);
+    let mut revision = Revision::restored(template, stored, &restoring, &record);
+    revision.take_requests(template, stored, &record, context, site);
+    let has_new_request = revision.has_new_request;
+    if !has_new_request && !revision.has_new_resources {
         return Ok(restoring);
     }
-    // With no record, a change cannot be told from the first manifest.
-    if record.replaced.is_some()
-        && let Some(plan) = revision.translate(template, &record.placement, context, site)?
-    {
+    // With no record, new resources cannot be told from those of the first manifest.
+    let is_known = record.replaced.is_some();
+    if is_known && template.annotation(RESOLVED).is_none() && record.placement.is_absent_from(&template.spec) {
+        return for_new_template(template, context, site);
+    }
+    if is_known && let Some(plan) = revision.translate(template, &record.placement, context, site)? {
         return Ok(plan);
     }
-    restoring.warnings.add(Warning::JobKeepsItsGpus(resolved.into()));
+    if !is_frozen {
+        restoring.warnings.add(Warning::KeepsItsGpus(resolved.into()));
+    } else if is_known || has_new_request {
+        return Ok(Plan::default());
+    }
     Ok(restoring)
 }
 
+/// Its request annotations, and each container's GPUs.
+fn requests_of<'a>(template: &'a PodTemplate, site: &Site) -> (Labels, BTreeMap<&'a str, BTreeSet<GpuEntry>>) {
+    let entries = template.containers().map(|one| (one.name.as_str(), gpu_entries(one.resources.as_ref(), site)));
+    (Asked::of(template, site).annotations, entries.filter(|(_, entries)| !entries.is_empty()).collect())
+}
+
 impl Revision {
-    fn restored(sent: &PodTemplate, stored: &PodTemplate, restoring: &Plan) -> Self {
-        let may_be_translated = sent.annotation(RESOLVED).is_some_and(|own| Some(own) != stored.annotation(RESOLVED));
-        let mut revision = Self { template: sent.clone(), is_changed: false, may_be_translated };
+    fn restored(sent: &PodTemplate, stored: &PodTemplate, restoring: &Plan, record: &Record) -> Self {
+        let mut revision = Self {
+            template: sent.clone(),
+            asked: record.asked.clone(),
+            has_new_request: false,
+            has_new_resources: false,
+            may_be_translated: sent.annotation(RESOLVED).is_some_and(|own| Some(own) != stored.annotation(RESOLVED)),
+        };
         for position in sent.positions() {
             revision.template.container_mut(position).resources = restoring.resources(sent, position).cloned();
         }
@@ -80,17 +109,8 @@ impl Revision {
         &mut self.template.metadata.get_or_insert_default().annotations
     }
 
-    fn take_annotations(&mut self, sent: &PodTemplate, stored: &PodTemplate) {
-        for (key, text) in sent.annotations().filter(|(key, _)| is_request(key)) {
-            let is_inherited_again = sent.own_annotation(key).is_none() && stored.annotation(key).is_some();
-            if !is_inherited_again && stored.annotation(key).is_none_or(|before| contradicts(text, before)) {
-                self.annotations().insert(key.clone(), text.clone());
-                self.is_changed = true;
-            }
-        }
-    }
-
-    fn take_resources(
+    /// An annotation wins over a container's resources, so it is taken last.
+    fn take_requests(
         &mut self,
         sent: &PodTemplate,
         stored: &PodTemplate,
@@ -98,6 +118,10 @@ impl Revision {
         context: &Context,
         site: &Site,
     ) {
+        let changes = match &record.asked {
+            Some(asked) => changed_annotations(sent, stored, asked),
+            None => contradicting_annotations(sent, stored),
+        };
         let stored_intent = intent(stored, context, site).ok();
         let asks: BTreeMap<_, _> =
             stored_intent.iter().flat_map(|intent| intent.asks()).map(|ask| (&ask.container, ask)).collect();
@@ -105,26 +129,71 @@ impl Revision {
             stored.containers().map(|container| (&container.name, container)).collect();
         for position in sent.positions() {
             let container = sent.container(position);
-            let Some(before) = stored_containers.get(&container.name) else {
-                continue;
-            };
-            let mut known = gpu_entries(before.resources.as_ref(), site);
+            let ask = asks.get(&container.name).copied();
+            let before = stored_containers.get(&container.name).and_then(|before| before.resources.as_ref());
+            let mut known = gpu_entries(before, site);
             known.extend(record.replaced.iter().flat_map(|all| all.get(&container.name)).flatten().cloned());
+            let had_own = record.asked.as_ref().is_some_and(|asked| asked.containers.contains(&container.name));
+            let key = ask.and_then(|ask| ask.annotation.as_ref());
+            let lost_annotation = key.is_some_and(|key| changes.get(key) == Some(&None));
+            let is_dropped = if had_own { !names_gpus(container, site) } else { lost_annotation };
+
             if let Some(entry) = NewEntry::of(container, &known, site) {
-                self.take_entry(position, &entry, asks.get(&container.name).copied(), site);
+                self.take_entry(position, &entry, ask, site);
+            } else if is_dropped {
+                self.drop_entries(position, key, site);
             }
+        }
+        for (key, text) in changes {
+            self.take_annotation(key, text, sent);
         }
     }
 
-    /// The container's annotation follows, since it would otherwise win over the entry.
-    fn take_entry(&mut self, position: Position, entry: &NewEntry, stored_ask: Option<&Ask>, site: &Site) {
-        self.is_changed = true;
+    /// `None` removes it.
+    fn take_annotation(&mut self, key: String, text: Option<String>, sent: &PodTemplate) {
+        self.has_new_request = true;
+        if let Some(asked) = &mut self.asked {
+            asked.annotations.remove(&key);
+            asked.annotations.extend(text.as_deref().map(|text| (key.clone(), canonical(text))));
+            asked.inherited.remove(&key);
+            if text.is_some() && text.as_ref() == sent.owner.as_ref().and_then(|owner| owner.annotations.get(&key)) {
+                asked.inherited.insert(key.clone());
+            }
+        }
+        match text {
+            Some(text) => self.annotations().insert(key, text),
+            None => self.annotations().remove(&key),
+        };
+    }
+
+    /// The annotation with this key goes too, if we wrote it from those entries.
+    fn drop_entries(&mut self, position: Position, key: Option<&String>, site: &Site) {
+        self.has_new_resources = true;
+        self.clear_gpus(position, site);
+        let Some(asked) = &mut self.asked else {
+            return;
+        };
+        asked.containers.remove(&self.template.container(position).name);
+        if let Some(key) = key.filter(|key| !asked.annotations.contains_key(*key)) {
+            self.annotations().remove(key);
+        }
+    }
+
+    fn clear_gpus(&mut self, position: Position, site: &Site) -> &mut Resources {
         let resources = self.template.container_mut(position).resources.get_or_insert_default();
         for (name, _) in gpu_entries(Some(resources), site).iter().filter(|(_, count)| *count > 0) {
             resources.remove(name);
         }
-        resources.set(&entry.resource, entry.count);
+        resources
+    }
 
+    /// The container's annotation follows, since it would otherwise win over the entry.
+    fn take_entry(&mut self, position: Position, entry: &NewEntry, stored_ask: Option<&Ask>, site: &Site) {
+        self.has_new_resources = true;
+        self.clear_gpus(position, site).set(&entry.resource, entry.count);
+        if let Some(asked) = &mut self.asked {
+            asked.containers.insert(self.template.container(position).name.clone());
+        }
         if let Some(Ask { annotation: Some(key), request, .. }) = stored_ask {
             let kept = if entry.has_new_name { Request::default() } else { request.clone() };
             self.annotations().insert(key.clone(), Request { count: Some(entry.count), ..kept }.to_string());
@@ -143,8 +212,8 @@ impl Revision {
         if removes_affinity {
             self.template.spec.remove_required_affinity();
         }
-        let has_earlier_terms = !earlier.terms.is_empty() && earlier.lacking_in(&self.template.spec).terms.is_empty();
-        let fresh = match for_template(intent(&self.template, context, site)?, site) {
+        let has_earlier_terms = !earlier.is_absent_from(&self.template.spec);
+        let fresh = match for_new_template(&self.template, context, site) {
             Err(Denial::Misfit(Misfit::Excluded { .. })) if has_earlier_terms => return Ok(None),
             planned => planned?,
         };
@@ -158,7 +227,9 @@ impl Revision {
         self.annotations().insert(PLACEMENT.into(), json!(empty_record).to_string());
         self.annotations().insert(RESOLVED.into(), fresh.summary());
         self.annotations().extend(fresh.annotations);
-        let placement = Record::of(&self.template).placement;
+        let record = Record { asked: self.asked.take(), ..Record::of(&self.template) };
+        self.annotations().insert(PLACEMENT.into(), json!(record).to_string());
+        let placement = record.placement;
 
         if has_earlier_terms && placement.terms != earlier.terms {
             return Ok(None);
@@ -167,11 +238,44 @@ impl Revision {
         if self.may_be_translated && !plan.changes_resources() && Record::of(sent).placement == placement {
             self.annotations().retain(|key, _| key != RESOLVED && key != PLACEMENT);
         }
+        let own_keys = sent.metadata.iter().flat_map(|metadata| metadata.annotations.keys());
+        let is_dropped = |key: &&String| is_request(key) && self.template.own_annotation(key).is_none();
+        plan.removed_annotations = own_keys.filter(is_dropped).cloned().collect();
         for (key, value) in self.annotations() {
             plan.annotate(sent, key, value);
         }
         Ok(Some(Plan { placement: fresh.placement, warnings: fresh.warnings, ..plan }))
     }
+}
+
+/// By key, the requests that are not what the manifest had. `None` is one that it has no more.
+fn changed_annotations(sent: &PodTemplate, stored: &PodTemplate, asked: &Asked) -> BTreeMap<String, Option<String>> {
+    let keys = sent.annotations().map(|(key, _)| key).filter(|key| is_request(key)).chain(asked.annotations.keys());
+    let mut changes = BTreeMap::new();
+    for key in keys {
+        // What is still as it was stored may be ours, and tells nothing of the manifest.
+        let is_untouched = sent.own_annotation(key).is_some() && sent.own_annotation(key) == stored.own_annotation(key);
+        let meant = match is_untouched {
+            true if asked.inherited.contains(key) => {
+                sent.owner.as_ref().and_then(|owner| owner.annotations.get(key)).map(String::as_str)
+            }
+            true => continue,
+            false => sent.annotation(key),
+        };
+        if meant.map(canonical).as_ref() != asked.annotations.get(key) {
+            changes.insert(key.clone(), meant.map(Into::into));
+        }
+    }
+    changes
+}
+
+/// The same, as far as it can be told where the first manifest is not known.
+fn contradicting_annotations(sent: &PodTemplate, stored: &PodTemplate) -> BTreeMap<String, Option<String>> {
+    let is_new = |(key, text): &(&String, &String)| {
+        let is_inherited_again = sent.own_annotation(key).is_none() && stored.annotation(key).is_some();
+        is_request(key) && !is_inherited_again && stored.annotation(key).is_none_or(|before| contradicts(text, before))
+    };
+    sent.annotations().filter(is_new).map(|(key, text)| (key.clone(), Some(text.clone()))).collect()
 }
 
 impl NewEntry {

@@ -126,6 +126,17 @@ impl Policy {
         self.ignore_resources.iter().any(|ignored| ignored == resource)
     }
 
+    /// The types to which a pod is held whatever labels its owner has.
+    pub fn sure_allowed_types<'l>(
+        &self,
+        namespace: &str,
+        label: impl Fn(&str) -> Option<&'l str>,
+    ) -> Option<FromRule<&[GpuType]>> {
+        let allowed = self.matched_rules(namespace, label).allowed_types?;
+        let may_replace = |later: &Rule| later.allowed_types.is_some() && later.matches_namespace(namespace);
+        (!self.rules[allowed.rule + 1..].iter().any(may_replace)).then_some(allowed)
+    }
+
     /// What the rules say of a pod in this namespace. `label` gives the value of one of its labels.
     pub fn matched_rules<'l>(&self, namespace: &str, label: impl Fn(&str) -> Option<&'l str>) -> MatchedRules<'_> {
         let mut matched = MatchedRules::default();

@@ -106,8 +106,12 @@ impl Rule {
         Ok(rule)
     }
 
-    pub fn matches<'l>(&self, namespace: &str, label: impl Fn(&str) -> Option<&'l str>) -> bool {
+    pub fn matches_namespace(&self, namespace: &str) -> bool {
         self.namespace.as_ref().is_none_or(|pattern| pattern.matches(namespace))
+    }
+
+    pub fn matches<'l>(&self, namespace: &str, label: impl Fn(&str) -> Option<&'l str>) -> bool {
+        self.matches_namespace(namespace)
             && self.labels.iter().all(|(key, pattern)| label(key).is_some_and(|value| pattern.matches(value)))
     }
 }

@@ -7,7 +7,7 @@ pub const MAX_ALTERNATIVES: usize = 16;
 /// No machine has more.
 pub const MAX_COUNT: u32 = 256;
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum RequestError {
     #[error("it is longer than {MAX_REQUEST_LENGTH} bytes")]
     TooLong,

@@ -5,6 +5,7 @@ use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use super::objects::GPU;
+use crate::admission::advice::advice;
 use crate::admission::catalog::Catalog;
 use crate::admission::kinds::Kind;
 use crate::admission::policy::Policy;
@@ -58,8 +59,12 @@ pub fn node(name: &str, pools: &[Pool]) -> Node {
 }
 
 pub fn workload(object: &Value) -> Workload {
-    let kind = Kind::find(None, object["kind"].as_str().unwrap()).unwrap();
-    Workload::read(kind, &to_raw_value(object).unwrap()).unwrap()
+    Workload::read(kind_of(object), &to_raw_value(object).unwrap()).unwrap()
+}
+
+pub fn kind_of(object: &Value) -> &'static Kind {
+    let group = object["apiVersion"].as_str().and_then(|version| version.split('/').next());
+    Kind::find(group, object["kind"].as_str().unwrap()).unwrap()
 }
 
 /// Whether a node with these labels passes the pod's affinity.
@@ -112,8 +117,19 @@ impl Cluster {
         Ok(Reviewed { object, warnings: warnings.join("\n") })
     }
 
+    /// The warnings for a kind that is left as written, one a line.
+    pub fn advice(&self, object: &Value) -> String {
+        let context = Context { namespace: "genomics", user: self.user, guard: self.settings.guard };
+        let warnings = self.with_site(|site| advice(kind_of(object), object, &context, site));
+        Vec::from_iter(warnings.iter().map(ToString::to_string)).join("\n")
+    }
+
     pub fn create(&self, object: &Value) -> Result<Reviewed, String> {
         self.review(object, &Operation::Create)
+    }
+
+    pub fn update(&self, stored: &Value, sent: &Value) -> Result<Reviewed, String> {
+        self.review(sent, &Operation::Update { stored: workload(stored) })
     }
 
     #[track_caller]

@@ -1,10 +1,13 @@
 //! Admission as a whole, on a cluster that is described in `cluster`.
 
+mod advice;
 mod allowed_types;
+mod children;
 mod cluster;
 mod engine_affinities;
 mod flavors;
 mod guard;
+mod kinds;
 mod limit_ranges;
 mod limits;
 mod names;
@@ -16,4 +19,5 @@ mod requests;
 mod resource_names;
 mod suspended_jobs;
 mod types;
+mod updates;
 mod waiting;

@@ -67,3 +67,35 @@ pub fn labelled_node(name: &str, labels: Value, capacity: Value) -> Node {
     let node = json!({"metadata": {"name": name, "labels": labels}, "status": {"capacity": capacity}});
     serde_json::from_value(node).unwrap()
 }
+
+/// The pod as a template.
+pub fn template_of(pod: &Value) -> Value {
+    json!({"metadata": {"annotations": pod["metadata"]["annotations"]}, "spec": pod["spec"]})
+}
+
+/// `kind` is as in `ray.io/RayCluster`.
+pub fn custom(kind: &str, spec: Value) -> Value {
+    let (group, kind) = kind.split_once('/').unwrap();
+    json!({"apiVersion": format!("{group}/v1"), "kind": kind, "metadata": {"name": "work"}, "spec": spec})
+}
+
+pub fn job_set_of(pod: &Value) -> Value {
+    let job = json!({"name": "node", "template": {"spec": {"template": template_of(pod)}}});
+    custom("jobset.x-k8s.io/JobSet", json!({"replicatedJobs": [job]}))
+}
+
+/// With a group of workers for each name and pod.
+pub fn ray_cluster_of(groups: &[(&str, Value)]) -> Value {
+    let group = |(name, pod): &(&str, Value)| json!({"groupName": name, "template": template_of(pod)});
+    let head = json!({"template": template_of(&limited("cpu", "1"))});
+    custom(
+        "ray.io/RayCluster",
+        json!({"headGroupSpec": head, "workerGroupSpecs": Vec::from_iter(groups.iter().map(group))}),
+    )
+}
+
+/// A template's limits, as in `nvidia.com/gpu=2`.
+pub fn limits_of(template: &Value) -> String {
+    let limits = template["spec"]["containers"][0]["resources"]["limits"].as_object().into_iter().flatten();
+    Vec::from_iter(limits.map(|(name, count)| format!("{name}={}", count.as_str().unwrap()))).join(" ")
+}

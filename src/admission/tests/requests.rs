@@ -4,7 +4,6 @@ use serde_json::{Value, json};
 
 use super::cluster::{Cluster, Reviewed, node, pool, selects, workload};
 use super::objects::*;
-use crate::admission::Operation;
 use crate::admission::fit::Needs;
 use crate::admission::policy::Policy;
 
@@ -273,11 +272,16 @@ fn memory_in_mib_is_exact_and_in_gb_is_as_sold() {
 #[test]
 fn a_job_whose_mib_were_stored_as_gb_is_applied_again_with_no_warning() {
     let cluster = Cluster::new("");
-    let stored = cluster.admitted(&job_of(&asking("1, memory: 24GB")));
-    let update = Operation::Update { stored: workload(&stored) };
-    let warnings = |request| cluster.review(&job_of(&asking(request)), &update).unwrap().warnings;
-    assert_eq!(warnings("1, memory: 24000Mi"), "");
-    assert!(warnings("1, memory: 30000Mi").contains("a Job's GPUs cannot change"));
+    let mut stored = cluster.admitted(&job_of(&asking("1, memory: 24GB")));
+    stored["spec"]["template"]["metadata"]["annotations"]["gpuslot.io/placement"] = "{}".into();
+    let applied = |request: &str| {
+        let mut sent = stored.clone();
+        sent["spec"]["template"]["metadata"]["annotations"]["gpuslot.io/accelerator"] = request.into();
+        let reviewed = cluster.update(&stored, &sent).unwrap();
+        (reviewed.object == stored, reviewed.warnings)
+    };
+    assert_eq!(applied("1, memory: 24000Mi"), (true, String::new()));
+    assert_eq!(applied("1, memory: 30000Mi"), (false, String::new()), "the API server is to refuse it");
 }
 
 #[test]

@@ -2,14 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::cluster::{Cluster, Reviewed, selects, workload};
+use super::cluster::{Cluster, Reviewed, selects};
 use super::objects::*;
-use crate::admission::Operation;
 use crate::k8s::affinity::none_of;
-
-fn update(cluster: &Cluster, stored: &Value, sent: &Value) -> Result<Reviewed, String> {
-    cluster.review(sent, &Operation::Update { stored: workload(stored) })
-}
 
 /// As `kubectl patch` leaves it.
 fn patched(job: &Value, resource: &str, count: &str) -> Value {
@@ -47,11 +42,11 @@ fn a_new_request_is_translated_afresh() {
         (annotated(&stored, "5"), "5 {nvidia.com/gpu:5} on h100 mig t4"),
         (suspended_job_of(&asking("l40s:2")), "l40s:2 {nvidia.com/gpu:2} on l40s"),
     ] {
-        let Reviewed { object: updated, warnings } = update(&cluster, &stored, &sent).unwrap();
+        let Reviewed { object: updated, warnings } = cluster.update(&stored, &sent).unwrap();
         assert_eq!((outcome(&cluster, &updated).as_str(), warnings.as_str()), (expected, ""));
-        assert_eq!(update(&cluster, &stored, &updated).unwrap().object, updated, "a second pass");
+        assert_eq!(cluster.update(&stored, &updated).unwrap().object, updated, "a second pass");
 
-        let restored = update(&cluster, &updated, &suspended_job_of(&asking("h100:4"))).unwrap().object;
+        let restored = cluster.update(&updated, &suspended_job_of(&asking("h100:4"))).unwrap().object;
         assert_eq!(restored["spec"]["template"]["spec"], stored["spec"]["template"]["spec"], "the first manifest");
     }
 }
@@ -60,15 +55,15 @@ fn a_new_request_is_translated_afresh() {
 fn a_new_request_is_held_to_the_policy_and_the_nodes() {
     let cluster = Cluster::new("rules: [{maxCount: 6}]");
     let stored = cluster.admitted(&suspended_job_of(&asking("a100:2")));
-    assert!(update(&cluster, &stored, &patched(&stored, GPU, "7")).unwrap_err().contains("allows 6 here"));
-    assert!(update(&cluster, &stored, &patched(&stored, GPU, "5")).unwrap_err().contains("\"a100:4\" or fewer"));
+    assert!(cluster.update(&stored, &patched(&stored, GPU, "7")).unwrap_err().contains("allows 6 here"));
+    assert!(cluster.update(&stored, &patched(&stored, GPU, "5")).unwrap_err().contains("\"a100:4\" or fewer"));
 }
 
 #[test]
 fn a_count_that_the_annotation_overrode_is_no_change_when_it_is_applied_again() {
     let cluster = Cluster::new("");
     let stored = cluster.admitted(&suspended_job_of(&with_resources(asking("h100:4"), json!({"limits": {GPU: "1"}}))));
-    let Reviewed { object, warnings } = update(&cluster, &stored, &patched(&stored, GPU, "1")).unwrap();
+    let Reviewed { object, warnings } = cluster.update(&stored, &patched(&stored, GPU, "1")).unwrap();
     assert_eq!((object, warnings), (stored, String::new()));
 }
 
@@ -76,14 +71,14 @@ fn a_count_that_the_annotation_overrode_is_no_change_when_it_is_applied_again() 
 fn a_job_that_cannot_be_translated_afresh_keeps_its_gpus_with_a_warning() {
     let cluster = Cluster::new("");
     let assert_kept = |stored: &Value, sent: Value| {
-        let Reviewed { object, warnings } = update(&cluster, stored, &sent).unwrap();
+        let Reviewed { object, warnings } = cluster.update(stored, &sent).unwrap();
         assert_eq!(object, *stored);
         assert!(warnings.contains("keeps what it was created with"), "{warnings}");
     };
     let pod = requiring(asking("h100:4"), &[none_of("zone", ["a"])]);
     let with_own_affinity = cluster.admitted(&suspended_job_of(&pod));
     assert_kept(&with_own_affinity, annotated(&with_own_affinity, "a100:4"));
-    let fewer = update(&cluster, &with_own_affinity, &patched(&with_own_affinity, GPU, "2")).unwrap().object;
+    let fewer = cluster.update(&with_own_affinity, &patched(&with_own_affinity, GPU, "2")).unwrap().object;
     assert_eq!(outcome(&cluster, &fewer), "h100:2 {nvidia.com/gpu:2} on h100");
 
     let mut of_last_release = cluster.admitted(&suspended_job_of(&asking("h100:4")));

@@ -69,7 +69,7 @@ pub async fn run(arguments: Arguments) -> Result<bool> {
     let mut skipped = Vec::new();
     let mut all_admitted = true;
     for object in objects {
-        let Identity { kind, namespace, title, misplaced_request } = Identity::of(&object, default_namespace)?;
+        let Identity { kind, namespace, title, misplaced_requests } = Identity::of(&object, default_namespace)?;
         let Some(kind) = kind else {
             page.skipped(&title, object);
             skipped.push(title);
@@ -82,7 +82,7 @@ pub async fn run(arguments: Arguments) -> Result<bool> {
         }
         let guard = cluster.guard_mode(&namespace).await.unwrap_or(settings.guard);
         match preview(kind, &object, &Context { namespace: &namespace, user: "", guard }, &site) {
-            Ok(preview) => page.admitted(&title, preview, misplaced_request)?,
+            Ok(preview) => page.admitted(&title, preview, &misplaced_requests)?,
             Err(PreviewError::Denied(denial)) => {
                 all_admitted = false;
                 page.denied(&title, &denial);

@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
+use crate::admission::advice::misplaced_requests;
 use crate::admission::kinds::{JOB, Kind, LIKE_A_DEPLOYMENT, POD};
 use crate::admission::warning::Warning;
-use crate::api::keys::ACCELERATOR;
 
 /// An object's kind and name, as far as its manifest gives them.
 pub struct Identity {
@@ -14,8 +14,8 @@ pub struct Identity {
     pub namespace: String,
     /// As in `Pod default/task`.
     pub title: String,
-    /// Set if it has a request where that does nothing.
-    pub misplaced_request: Option<Warning>,
+    /// Of those that it has where they do nothing.
+    pub misplaced_requests: Vec<Warning>,
 }
 
 impl Identity {
@@ -38,12 +38,12 @@ impl Identity {
         let metadata = &object["metadata"];
         let namespace = metadata["namespace"].as_str().unwrap_or(default_namespace);
         let name = metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or_default();
-        let is_misplaced = metadata["annotations"].get(ACCELERATOR).is_some() && !kind.is_some_and(Kind::is_patched);
+        let is_patched = kind.is_some_and(Kind::is_patched);
         Ok(Self {
             kind,
             namespace: namespace.into(),
             title: format!("{kind_name} {namespace}/{name}"),
-            misplaced_request: is_misplaced.then(|| Warning::MisplacedRequest(kind_name.into())),
+            misplaced_requests: if is_patched { Vec::new() } else { misplaced_requests(kind_name, object) },
         })
     }
 }

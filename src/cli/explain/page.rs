@@ -58,14 +58,17 @@ impl<'a> Page<'a> {
         self.remark(&format!("{title}: denied: {denial}"));
     }
 
-    /// `about_object` is a warning that belongs to none of its pods.
-    pub fn admitted(&mut self, title: &str, preview: Preview, about_object: Option<Warning>) -> Result<()> {
+    /// `about_object` are warnings beside those of the preview.
+    pub fn admitted(&mut self, title: &str, preview: Preview, about_object: &[Warning]) -> Result<()> {
         line(&mut self.text, &format!("{title}: admitted"));
+        for warning in about_object.iter().chain(&preview.warnings) {
+            self.warn(warning);
+        }
         for pod in &preview.pods {
             if preview.pods.len() > 1 {
                 line(&mut self.text, &format!("  The template at {}:", pod.path));
             }
-            self.describe(pod, about_object.as_ref())?;
+            self.describe(pod)?;
         }
         self.text.push('\n');
         self.objects.push(preview.object);
@@ -90,20 +93,24 @@ impl<'a> Page<'a> {
         self.text.push('\n');
     }
 
-    fn describe(&mut self, pod: &PodPreview, about_object: Option<&Warning>) -> Result<()> {
+    fn describe(&mut self, pod: &PodPreview) -> Result<()> {
         let decisions = pod.decisions();
         if !decisions.is_empty() {
             self.text.push_str(&table_of(&decisions)?);
         }
-        for warning in pod.warnings().into_iter().chain(about_object) {
-            line(&mut self.text, &format!("  Warning: {warning}"));
-            if self.format.is_some() {
-                terminal::note(&format!("warning: {warning}"));
-            }
+        for warning in pod.warnings() {
+            self.warn(warning);
         }
         let outlook = self.outlook(&pod.pod);
         line(&mut self.text, &format!("  {outlook}"));
         Ok(())
+    }
+
+    fn warn(&mut self, warning: &Warning) {
+        line(&mut self.text, &format!("  Warning: {warning}"));
+        if self.format.is_some() {
+            terminal::note(&format!("warning: {warning}"));
+        }
     }
 
     fn outlook(&self, pod: &PodTemplate) -> String {
