@@ -5,9 +5,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tracing::info;
 
+use crate::admission::advice::advice;
 use crate::admission::denial::Denial;
 use crate::admission::kinds::Kind;
-use crate::admission::workload::{Unreadable, Workload};
+use crate::admission::workload::{Part, Unreadable, Workload};
 use crate::admission::{Admitted, Context, Operation, Site, admit, limits};
 use crate::api::settings::GuardMode;
 use crate::text::quoted;
@@ -155,21 +156,25 @@ impl Request<'_> {
         if let Err(denial) = limits::check_size(self.object.into_iter().chain(self.old_object)) {
             return Ok(Err(denial));
         }
-        Ok(match self.change()? {
+        let Some(kind) = Kind::find(self.kind.group.as_deref(), &self.kind.kind) else {
+            return Ok(Ok(Admitted::default()));
+        };
+        if !kind.is_patched() {
+            let object = Part::whole(self.object.unwrap_or(RawValue::NULL)).without_managed_fields()?;
+            let own_warnings = advice(kind, &object, context, site).into_iter().collect();
+            return Ok(Ok(Admitted { own_warnings, ..Admitted::default() }));
+        }
+        Ok(match self.change(kind)? {
             Some(change) => admit(&change.workload, &change.operation, context, site),
             None => Ok(Admitted::default()),
         })
     }
 
-    fn change(&self) -> Result<Option<Change>, Unreadable> {
-        let Some(kind) = Kind::find(self.kind.group.as_deref(), &self.kind.kind).filter(|kind| kind.is_patched())
-        else {
-            return Ok(None);
-        };
+    fn change(&self, kind: &'static Kind) -> Result<Option<Change>, Unreadable> {
         let read = |object: Option<&RawValue>| Workload::read(kind, object.unwrap_or(RawValue::NULL));
         let operation = match (self.operation.as_str(), self.sub_resource.as_str()) {
             ("CREATE", "") => Operation::Create,
-            ("UPDATE", "") if !kind.is_pod() => Operation::Update { stored: read(self.old_object)? },
+            ("UPDATE", "") => Operation::Update { stored: read(self.old_object)? },
             ("UPDATE", "ephemeralcontainers") => Operation::AddEphemeralContainers { stored: read(self.old_object)? },
             _ => return Ok(None),
         };
