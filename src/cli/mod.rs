@@ -7,6 +7,8 @@ mod doctor;
 mod explain;
 mod fit;
 mod installation;
+#[allow(dead_code)]
+mod kueue_objects;
 mod manifests;
 mod reports;
 mod status;
