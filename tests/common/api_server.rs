@@ -118,7 +118,7 @@ async fn answer(State(store): State<Arc<Mutex<Store>>>, method: Method, uri: Uri
     let is_collection = path.ends_with('s');
     match method {
         Method::GET if uri.query().is_some_and(|query| query.contains("watch=true")) => store.watch(path),
-        Method::GET if is_collection => store.list(path),
+        Method::GET if is_collection => store.list(path, uri.query().unwrap_or_default()),
         Method::GET if path.ends_with("/proxy/live") => Json(store.without_metadata(path)).into_response(),
         Method::GET => store.get(path),
         Method::PATCH => store.patch(path, &serde_json::from_slice(&body).unwrap()),
@@ -158,9 +158,17 @@ impl Store {
         members.map(|(_, object)| object).collect()
     }
 
-    fn list(&self, collection: &str) -> Response {
-        let metadata = json!({"resourceVersion": self.version.to_string()});
-        Json(json!({"metadata": metadata, "items": self.items(collection)})).into_response()
+    /// A page's token is the number of items before it.
+    fn list(&self, collection: &str, query: &str) -> Response {
+        let number = |key: &str| query.split('&').find_map(|pair| pair.strip_prefix(key)?.parse::<usize>().ok());
+        let start = number("continue=").unwrap_or(0);
+        let mut items: Vec<_> = self.items(collection).into_iter().skip(start).collect();
+        let mut metadata = json!({"resourceVersion": self.version.to_string()});
+        if let Some(limit) = number("limit=").filter(|limit| *limit < items.len()) {
+            items.truncate(limit);
+            metadata["continue"] = (start + limit).to_string().into();
+        }
+        Json(json!({"metadata": metadata, "items": items})).into_response()
     }
 
     /// It begins with every object, so that no change since the client's list is missed.

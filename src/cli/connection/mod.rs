@@ -6,6 +6,7 @@
 mod kubeconfig;
 mod no_proxy;
 mod oidc;
+pub mod pages;
 mod patience;
 mod proxy;
 mod server;
