@@ -1,26 +1,26 @@
-//! Checks the installation as a whole: its pods, the webhook, the policy, each node, the quotas and the guard.
+//! Checks the installation as a whole: its pods, the webhook, the policy, each node, the quotas and the users' pods.
 
-use super::workloads::Workloads;
-use super::{Cluster, Findings, nodes, quotas, unguarded, webhook};
-use crate::admission::Site;
-use crate::admission::catalog::Catalog;
+use super::chart_pods::ChartPods;
+use super::cluster::Cluster;
+use super::findings::Findings;
+use super::{nodes, quotas, settings, unguarded, untranslated, webhook};
 use crate::api::policy_record::PolicyRecord;
-use crate::cli::installation::Installation;
 
 pub async fn examine(cluster: &Cluster, findings: &mut Findings) {
-    let workloads = Workloads::read(&cluster.client).await;
-    let Some(installation) = &cluster.installation else {
-        report_no_configuration(workloads.exist() || !cluster.reports.is_empty(), findings);
+    let chart_pods = ChartPods::read(&cluster.client).await;
+    if !cluster.is_installed {
+        report_no_configuration(chart_pods.exist() || !cluster.reports.is_empty(), findings);
+        untranslated::examine(cluster, findings).await;
         return;
-    };
-    workloads.examine(&cluster.client, findings).await;
-    webhook::examine(cluster, &installation.settings, findings).await;
-    examine_policy(&installation.policy_record, findings);
-    nodes::examine(cluster, &installation.settings, findings);
-    let Installation { settings, policy, .. } = installation;
-    let site = Site { settings, policy, catalog: &Catalog::of(&cluster.nodes, settings) };
-    quotas::examine(cluster, &site, findings).await;
-    unguarded::examine(cluster, &site, findings).await;
+    }
+    chart_pods.examine(&cluster.client, findings).await;
+    webhook::examine(cluster, findings).await;
+    examine_record(&cluster.installation.policy_record, findings);
+    nodes::examine(cluster, findings);
+    settings::examine(cluster, findings);
+    quotas::examine(cluster, findings).await;
+    untranslated::examine(cluster, findings).await;
+    unguarded::examine(cluster, findings).await;
 }
 
 fn report_no_configuration(has_other_parts: bool, findings: &mut Findings) {
@@ -37,18 +37,18 @@ fn report_no_configuration(has_other_parts: bool, findings: &mut Findings) {
     }
 }
 
-fn examine_policy(record: &PolicyRecord, findings: &mut Findings) {
-    let mut failed = |consequence: &str, cause: &str| {
-        let text = format!("the policy failed to load, {consequence}: {cause}");
-        findings.problem(&text, "Mend the chart's policy value");
-    };
+fn examine_record(record: &PolicyRecord, findings: &mut Findings) {
+    let failed = |consequence: &str, cause: &str| format!("the policy failed to load, {consequence}: {cause}");
+    let mend = "Mend the chart's policy value";
     match (&record.in_force, &record.error) {
-        (Some(_), Some(cause)) => failed("and the last good one is in force", cause),
-        (None, Some(cause)) => failed("and there is no earlier one, so the webhook is not ready", cause),
-        (Some(_), None) => findings.say("ok", "the policy is loaded"),
+        (Some(_), Some(cause)) => findings.problem(&failed("and the last good one is in force", cause), mend),
+        (None, Some(cause)) => {
+            findings.problem(&failed("and there is no earlier one, so the webhook is not ready", cause), mend)
+        }
+        (Some(_), None) => findings.ok("the policy is loaded"),
         (None, None) => findings.problem(
             "no webhook replica has loaded the policy",
             "Check that the gpuslot-webhook pods run, and read their log",
         ),
-    }
+    };
 }

@@ -1,93 +1,84 @@
 //! `gpuslot doctor`: what is wrong, and how to mend it.
 
+mod chart_pods;
+mod cluster;
+mod discovery;
+mod findings;
 mod installation;
+mod metadata;
+mod nearest;
+mod node;
 mod nodes;
 mod placed_pod;
 mod pod;
+mod queued;
 mod quotas;
 mod settings;
+mod target;
 mod unguarded;
+mod untranslated;
+mod waiting_pod;
 mod webhook;
-mod workloads;
+mod workload;
 
-use std::collections::BTreeMap;
+use anyhow::{Result, ensure};
 
-use anyhow::{Context, Result};
-use kube::Client;
-use kube::api::ListParams;
+use super::connection::Connection;
+use super::terminal;
+use crate::text::{is_dns_name, quoted};
+use cluster::Cluster;
+use findings::{Findings, Format};
+use target::Target;
 
-use super::connection::{self, Connection};
-use super::installation::Installation;
-use super::{reports, terminal};
-use crate::api::gpu_node::GpuNodeStatus;
-use crate::k8s::node::Node;
+const AFTER_HELP: &str = "\
+Examples:
+  gpuslot doctor                       The installation, the policy and each node
+  gpuslot doctor train-x7k2p -n lab    Why this pod has no GPU yet
+  gpuslot doctor job/train             The same for a workload's pods
+  gpuslot doctor node/gpu-3 -o json    One node, for a script
+
+A pod asks for GPUs with the annotation gpuslot.io/accelerator:
+  2                         Two of any type
+  h100:4                    Four H100s
+  h100|a100:2               Two of either type
+  count: 2, memory: 40GB    Two with at least that memory each
+  none                      No GPU
+
+Exits with 0 if all is well, 1 on a problem, and 2 if it cannot look.";
 
 #[derive(clap::Args)]
-#[command(after_help = "Exits with 0 if all is well, 1 on a problem, and 2 if it cannot look.")]
+#[command(after_help = AFTER_HELP)]
 pub struct Arguments {
-    /// Say why this pod has no GPU yet, rather than check the installation
-    pod: Option<String>,
-    /// The pod's namespace, or the one in which to try the webhook
+    /// Examine this pod, workload or node, rather than the installation
+    #[arg(value_name = "POD|KIND/NAME")]
+    object: Option<String>,
+    /// The object's namespace, or the one in which to try the webhook
     #[arg(short, long)]
     namespace: Option<String>,
+    /// Print the findings for a program to read
+    #[arg(short, long, ignore_case = true)]
+    output: Option<Format>,
     #[command(flatten)]
     connection: Connection,
 }
 
-/// What every check starts from.
-struct Cluster {
-    client: Client,
-    namespace: String,
-    /// `None` where gpuslot is not installed.
-    installation: Option<Installation>,
-    nodes: Vec<Node>,
-    /// By node name.
-    reports: BTreeMap<String, GpuNodeStatus>,
-}
-
-#[derive(Default)]
-struct Findings {
-    page: String,
-    has_problem: bool,
-}
-
-impl Findings {
-    /// `mark` is `ok`, `note` or `skipped`, or empty to go on from the line before.
-    fn say(&mut self, mark: &str, text: &str) {
-        terminal::line(&mut self.page, &format!("{mark:8} {text}"));
-    }
-
-    fn problem(&mut self, text: &str, remedy: &str) {
-        self.has_problem = true;
-        self.say("PROBLEM", text);
-        self.say("", &format!("Fix: {remedy}"));
-    }
-}
-
 /// Returns whether all is well. An error means that it could not look.
 pub async fn run(arguments: Arguments) -> Result<bool> {
+    let target = arguments.object.as_deref().map(Target::parse).transpose()?;
+    if let Some(name) = &arguments.namespace {
+        ensure!(is_dns_name(name), "{} is no namespace's name; see `kubectl get namespaces`", quoted(name));
+    }
     let client = arguments.connection.client().await?;
     let namespace = arguments.namespace.unwrap_or_else(|| client.default_namespace().into());
     let cluster = Cluster::read(client, namespace).await?;
     let mut findings = Findings::default();
-    match arguments.pod {
-        Some(name) => pod::examine(&cluster, name.trim_start_matches("pod/"), &mut findings).await?,
-        None => installation::examine(&cluster, &mut findings).await,
+    match target {
+        None => installation::examine(cluster.seen_in_full()?, &mut findings).await,
+        Some(Target::Node(name)) => node::examine(cluster.seen_in_full()?, name, &mut findings)?,
+        Some(Target::Pod(name)) => pod::examine(&cluster, name, &mut findings).await?,
+        Some(Target::Workload { kind, name }) => workload::examine(&cluster, kind, name, &mut findings).await?,
     }
-    terminal::print(&findings.page)?;
-    Ok(!findings.has_problem)
-}
-
-impl Cluster {
-    async fn read(client: Client, namespace: String) -> Result<Self> {
-        let (installation, nodes, reports) = tokio::join!(
-            Installation::read(&client),
-            connection::list(&client, ListParams::default()),
-            reports::read(&client)
-        );
-        let nodes = nodes.context("cannot list the nodes")?;
-        let reports = reports?.unwrap_or_default();
-        let reports = reports.into_iter().filter_map(|(node, report)| Some((node, report?))).collect();
-        Ok(Self { client, namespace, installation: installation?, nodes, reports })
-    }
+    cluster.say_what_is_hidden(&mut findings);
+    terminal::print(&findings.render(arguments.output)?)?;
+    Ok(!findings.has_problem())
 }

@@ -2,7 +2,8 @@
 
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 
-use super::{Cluster, Findings};
+use super::cluster::Cluster;
+use super::findings::Findings;
 use crate::admission::catalog::HostOffer;
 use crate::admission::fit::{Needs, Obstacle};
 use crate::admission::misfit::in_words;
@@ -23,29 +24,30 @@ pub struct PlacedPod<'a> {
     pub pod: &'a PodTemplate,
     pub status: &'a PodStatus,
     pub needs: &'a Needs<'a>,
+    /// If not, its node and its GPUs are named only where they are at fault.
+    pub is_alone: bool,
 }
 
 impl PlacedPod<'_> {
-    pub fn examine(&self, cluster: &Cluster, settings: &Settings, findings: &mut Findings) {
+    pub fn examine(&self, cluster: &Cluster, findings: &mut Findings) {
         let node_name = &self.pod.spec.node_name;
-        let node = cluster.nodes.iter().find(|node| node.name() == node_name);
+        let node = cluster.node(node_name);
         let phase = self.status.phase.as_deref().unwrap_or("Pending");
         // A pod whose own containers failed has no reason.
         if let ("Failed", Some(reason)) = (phase, &self.status.reason) {
-            self.explain_failure(reason, node, settings, findings);
+            self.explain_failure(reason, node, &cluster.installation.settings, findings);
             return;
         }
-        let Some(node) = node else {
+        if node.is_none() && !cluster.hidden.nodes {
             match phase {
-                "Succeeded" | "Failed" => findings.say("skipped", &format!("it is {phase}, and {node_name} has gone")),
+                "Succeeded" | "Failed" => findings.skipped(&format!("it is {phase}, and {node_name} has gone")),
                 _ => findings.problem(&format!("its node {node_name} does not exist"), LEAVE_TO_SCHEDULER),
-            }
+            };
             return;
-        };
+        }
 
-        if let Some(resource) =
-            self.needs.counts.keys().find(|resource| !node.status.allocatable.contains_key(*resource))
-        {
+        let is_lacking = |resource: &&String| node.is_some_and(|node| !node.status.allocatable.contains_key(*resource));
+        if let Some(resource) = self.needs.counts.keys().find(is_lacking) {
             let text = format!("it is on {node_name}, which has no {resource}, and kubelet ignores such a request");
             findings.problem(&text, LEAVE_TO_SCHEDULER);
         } else if self.status.start_time.is_none() {
@@ -56,8 +58,10 @@ impl PlacedPod<'_> {
                 format!("its container {} has GPUs, and its own NVIDIA_VISIBLE_DEVICES may hide them", container.name);
             findings.problem(&text, "Create it again without that variable");
         } else {
-            findings
-                .say("ok", &format!("it was given {} on {node_name}, and is {phase}", in_words(&self.needs.counts)));
+            // Without the node, it cannot be told whether kubelet has ignored the request.
+            let verb = if node.is_some() { "was given" } else { "was admitted with a request for" };
+            let place = if self.is_alone { format!(" on {node_name}") } else { String::new() };
+            findings.ok(&format!("it {verb} {}{place}, and is {phase}", in_words(&self.needs.counts)));
         }
         self.describe_start_failures(findings);
         self.describe_held_gpus(cluster, findings);
@@ -111,8 +115,9 @@ impl PlacedPod<'_> {
                     &format!("its GPU {} is {}: {reason}", gpu.index, gpu.state),
                     gpu.remedy.as_deref().unwrap_or("Let the pod end"),
                 ),
-                None => findings.say("ok", &format!("it holds GPU {} ({})", gpu.index, gpu.uuid)),
-            }
+                None if self.is_alone => findings.ok(&format!("it holds GPU {} ({})", gpu.index, gpu.uuid)),
+                None => continue,
+            };
         }
     }
 }

@@ -1,76 +1,56 @@
 //! Why one pod has no GPU yet.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1;
-use kube::Api;
+use kube::{Api, ResourceExt};
+use serde_json::json;
 
+use super::cluster::Cluster;
+use super::findings::Findings;
 use super::placed_pod::PlacedPod;
-use super::{Cluster, Findings};
+use super::queued::{self, ADMISSION_GATE, Queued};
+use super::untranslated::{IN_EXEMPT_NAMESPACE, request_key};
+use super::waiting_pod::{self, CHANGE_REQUEST, NEVER};
 use crate::admission::Site;
-use crate::admission::annotations::is_request;
-use crate::admission::catalog::Catalog;
-use crate::admission::fit::{Needs, Obstacle};
-use crate::admission::misfit::{GpuCounts, in_words};
+use crate::admission::fit::Needs;
 use crate::admission::plan::{Exposure, UNGUARDED};
-use crate::admission::request::Request;
 use crate::admission::template::PodTemplate;
-use crate::api::gpu_node::GpuStatus;
-use crate::cli::fit::while_held_by;
-use crate::cli::installation::Installation;
+use crate::api::keys::{PREFIX, RESOLVED};
+use crate::api::settings::Settings;
 use crate::cli::manifests;
-use crate::cli::reports::{Room, doubt};
-use crate::k8s::affinity::Selectable;
-use crate::k8s::node::Node;
-use crate::text::{quoted, some_of};
+use crate::gpu::NamedResource;
+use crate::text::quoted;
 
-const NEVER: &str = "no node that is up could ever run it";
-const CHANGE_REQUEST: &str = "Add such a node, or change the request; `gpuslot explain` shows what it means";
+/// Examines pods of one namespace.
+pub struct Examiner<'a> {
+    cluster: &'a Cluster,
+    queued: &'a Queued,
+    role: Role,
+    /// By all that the answer depends on. Each answer tries every node, and a workload's pods are mostly alike.
+    waits: BTreeMap<String, Findings>,
+}
 
-/// How near a pod is to running on a node. A later one is nearer.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Prospect {
-    Never,
-    WhenFree,
-    Now,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Alone,
+    /// One of a workload's pods. Its node and its GPUs go unnamed while all is well, so that its answer is the others'.
+    Member {
+        /// If so, one that asks for none is a launcher, a head or the like.
+        others_want_gpus: bool,
+    },
 }
 
 /// Fails if the pod cannot be read.
 pub async fn examine(cluster: &Cluster, name: &str, findings: &mut Findings) -> Result<()> {
     let pod = fetch(cluster, name).await?;
-    let template = template_of(&pod)?;
-    let uninstalled = Installation::default();
-    let Installation { settings, policy, .. } = cluster.installation.as_ref().unwrap_or(&uninstalled);
-    let site = Site { settings, policy, catalog: &Catalog::of(&cluster.nodes, settings) };
-    let needs = Needs::of(&template, &site);
-    let gates = scheduling_gates(&pod);
-    let status = pod.status.clone().unwrap_or_default();
-
-    let is_placed = !template.spec.node_name.is_empty();
-    if needs.counts.is_empty() {
-        match needs.misfit(site.catalog).filter(|_| !is_placed) {
-            Some(misfit) => findings.problem(&format!("{NEVER}: {misfit}"), CHANGE_REQUEST),
-            None => explain_no_gpu(&template, &site, &cluster.namespace, findings),
-        }
-    } else if is_placed {
-        PlacedPod { name, pod: &template, status: &status, needs: &needs }.examine(cluster, settings, findings);
-    } else if !gates.is_empty() {
-        findings.problem(
-            &format!("it is held by the scheduling gate {}", gates.join(", ")),
-            "Look at the queue or controller that owns the gate",
-        );
-    } else {
-        explain_wait(cluster, &needs, site.catalog, findings);
-        if let Some(message) = schedulers_message(&status) {
-            findings.say("", &format!("The scheduler says: {message}"));
-        }
-    }
+    let mut unread = Findings::default();
+    let queued = if is_held_by_kueue(&pod) { Queued::read(cluster, &mut unread).await } else { Queued::default() };
+    findings.append(Examiner::new(cluster, &queued, Role::Alone).examine(&pod)?);
+    findings.append(unread);
     Ok(())
-}
-
-pub fn template_of(pod: &v1::Pod) -> Result<PodTemplate> {
-    manifests::view(&serde_json::to_value(pod)?)
 }
 
 async fn fetch(cluster: &Cluster, name: &str) -> Result<v1::Pod> {
@@ -81,6 +61,140 @@ async fn fetch(cluster: &Cluster, name: &str) -> Result<v1::Pod> {
     })
 }
 
+pub fn template_of(pod: &v1::Pod) -> Result<PodTemplate> {
+    manifests::view(&serde_json::to_value(pod)?)
+}
+
+pub fn is_held_by_kueue(pod: &v1::Pod) -> bool {
+    scheduling_gates(pod).contains(&ADMISSION_GATE)
+}
+
+/// By an annotation or a resource, ours or another plugin's.
+pub fn wants_gpus(cluster: &Cluster, pod: &PodTemplate) -> bool {
+    let site = Site { settings: &settings_for(cluster, pod), ..cluster.site() };
+    request_key(pod.annotations()).is_some() || Exposure::of(pod, &site) == Exposure::GivenGpus
+}
+
+/// Where the chart's settings are hidden, the pod itself must show which of its resources are GPUs.
+fn settings_for<'a>(cluster: &'a Cluster, pod: &PodTemplate) -> Cow<'a, Settings> {
+    let mut settings = Cow::Borrowed(&cluster.installation.settings);
+    if cluster.hidden.installation {
+        let resolved = pod.annotation(RESOLVED).unwrap_or_default();
+        let is_ours = |name: &&str| name.starts_with(PREFIX) || resolved.contains(&format!(" of {name}: count from"));
+        for name in extended_resources(pod).filter(is_ours).filter_map(|name| name.parse().ok()) {
+            settings.to_mut().gpu_resources.push(NamedResource { name, types: Vec::new() });
+        }
+    }
+    settings
+}
+
+fn extended_resources(pod: &PodTemplate) -> impl Iterator<Item = &str> {
+    let amounts = pod.containers().flat_map(|container| container.amounts());
+    let asked = amounts.filter(|amount| amount.limit.is_some_and(|limit| limit != "0"));
+    asked.map(|amount| amount.resource).filter(|name| name.contains('/'))
+}
+
+impl<'a> Examiner<'a> {
+    pub fn new(cluster: &'a Cluster, queued: &'a Queued, role: Role) -> Self {
+        Self { cluster, queued, role, waits: BTreeMap::new() }
+    }
+
+    pub fn examine(&mut self, pod: &v1::Pod) -> Result<Findings> {
+        let cluster = self.cluster;
+        let template = template_of(pod)?;
+        let site = Site { settings: &settings_for(cluster, &template), ..cluster.site() };
+        let needs = Needs::of(&template, &site);
+        let status = pod.status.clone().unwrap_or_default();
+        let is_placed = !template.spec.node_name.is_empty();
+
+        let mut findings = Findings::default();
+        if needs.counts.is_empty() {
+            match needs.misfit(site.catalog).filter(|_| !is_placed && !cluster.hidden.nodes) {
+                Some(misfit) => _ = findings.problem(&format!("{NEVER}: {misfit}"), CHANGE_REQUEST),
+                None => self.explain_no_gpu(&template, &site, &mut findings),
+            }
+            return Ok(findings);
+        }
+        if let Some(key) = request_key(template.annotations()).filter(|_| template.annotation(RESOLVED).is_none()) {
+            self.report_untranslated(key, &mut findings);
+        }
+        if is_placed {
+            let is_alone = self.role == Role::Alone;
+            let placed = PlacedPod { name: &pod.name_any(), pod: &template, status: &status, needs: &needs, is_alone };
+            placed.examine(cluster, &mut findings);
+        } else if !scheduling_gates(pod).is_empty() {
+            self.explain_gates(pod, &mut findings);
+        } else {
+            findings.append(self.explain_wait(&template, &needs, &status));
+        }
+        Ok(findings)
+    }
+
+    fn explain_gates(&self, pod: &v1::Pod, findings: &mut Findings) {
+        match self.queued.owned(|uid| pod.metadata.uid.as_deref() == Some(uid)).next() {
+            Some(workload) => queued::report("it", workload, findings),
+            None => {
+                let text = format!("it is held by the scheduling gate {}", scheduling_gates(pod).join(", "));
+                findings.problem(&text, "Look at the queue or controller that owns the gate");
+            }
+        }
+    }
+
+    fn explain_wait(&mut self, pod: &PodTemplate, needs: &Needs, status: &v1::PodStatus) -> Findings {
+        let mut words = Vec::from_iter(schedulers_message(status).map(|said| format!("The scheduler says: {said}")));
+        if self.cluster.hidden.nodes {
+            words.extend(pod.annotation(RESOLVED).map(|said| format!("The webhook wrote: {said}")));
+        }
+        let spec = &pod.spec;
+        let key =
+            json!([needs.counts, needs.foreign, spec.required_terms(), spec.node_selector, spec.tolerations, words]);
+        let answer = self.waits.entry(key.to_string()).or_insert_with(|| {
+            let mut findings = Findings::default();
+            waiting_pod::examine(self.cluster, needs, &words, &mut findings);
+            findings
+        });
+        answer.clone()
+    }
+
+    fn explain_no_gpu(&self, pod: &PodTemplate, site: &Site, findings: &mut Findings) {
+        let exposure = Exposure::of(pod, site);
+        let unknown = extended_resources(pod).next().filter(|_| self.cluster.hidden.installation);
+        if let Some(key) = request_key(pod.annotations()) {
+            match pod.annotation(RESOLVED) {
+                Some(words) => {
+                    let text = format!("it has the annotation {key}, and no GPU; the webhook wrote: {words}");
+                    findings.problem(&text, "Create it again; an annotation counts only when its pod is created");
+                }
+                None => self.report_untranslated(key, findings),
+            }
+        } else if let Some(resource) = unknown {
+            findings.skipped(&format!("it asks for {resource}, which may or may not be one of gpuslot's GPUs"));
+            return;
+        } else if exposure == Exposure::GivenGpus {
+            findings.skipped("it asks for none of gpuslot's GPUs, and others may give it some");
+        } else if self.role == (Role::Member { others_want_gpus: true }) {
+            findings.ok("it asks for no GPU");
+        } else {
+            let place = if self.role == Role::Alone { "Create it again with" } else { "Give its template" };
+            let remedy = format!("{place} the annotation gpuslot.io/accelerator, or a limit on nvidia.com/gpu");
+            findings.problem("it asks for no GPU", &remedy);
+        }
+        if let Exposure::Unguarded(remedy) = exposure {
+            findings.note(UNGUARDED).remedy(&remedy.to_string());
+        }
+    }
+
+    fn report_untranslated(&self, key: &str, findings: &mut Findings) {
+        if self.cluster.installation.settings.exempts(&self.cluster.namespace) {
+            let text = format!("it has the annotation {key}, but its namespace is exempt from the webhook");
+            findings.problem(&text, IN_EXEMPT_NAMESPACE);
+        } else {
+            let text = format!("it has the annotation {key}, but the webhook did not see it when it was created");
+            findings.problem(&text, "Run `gpuslot doctor`, then create the pod again");
+        }
+    }
+}
+
 fn scheduling_gates(pod: &v1::Pod) -> Vec<&str> {
     let gates = pod.spec.as_ref().and_then(|spec| spec.scheduling_gates.as_deref()).unwrap_or_default();
     gates.iter().map(|gate| gate.name.as_str()).collect()
@@ -89,95 +203,4 @@ fn scheduling_gates(pod: &v1::Pod) -> Vec<&str> {
 fn schedulers_message(status: &v1::PodStatus) -> Option<&str> {
     let scheduled = status.conditions.as_ref()?.iter().find(|condition| condition.type_ == "PodScheduled")?;
     scheduled.message.as_deref()
-}
-
-fn explain_no_gpu(pod: &PodTemplate, site: &Site, namespace: &str, findings: &mut Findings) {
-    let exposure = Exposure::of(pod, site);
-    let declines = |text: &str| text.parse().is_ok_and(|request: Request| request.is_none());
-    match pod.annotations().find(|(key, text)| is_request(key) && !declines(text)) {
-        Some((key, _)) if site.settings.exempts(namespace) => findings.problem(
-            &format!("it has the annotation {key}, but its namespace is exempt from the webhook"),
-            "Create it in another namespace, or with a limit on nvidia.com/gpu",
-        ),
-        Some((key, _)) => findings.problem(
-            &format!("it has the annotation {key}, but the webhook did not see it when it was created"),
-            "Run `gpuslot doctor`, then create the pod again",
-        ),
-        None if exposure == Exposure::GivenGpus => {
-            findings.say("skipped", "it asks for none of gpuslot's GPUs, and others may give it some");
-        }
-        None => findings.problem(
-            "it asks for no GPU",
-            "Create it again with the annotation gpuslot.io/accelerator, or a limit on nvidia.com/gpu",
-        ),
-    }
-    if let Exposure::Unguarded(remedy) = exposure {
-        findings.say("note", UNGUARDED);
-        findings.say("", &remedy.to_string());
-    }
-}
-
-fn explain_wait(cluster: &Cluster, needs: &Needs, catalog: &Catalog, findings: &mut Findings) {
-    let nodes: BTreeMap<_, _> = cluster.nodes.iter().map(|node| (node.name(), node)).collect();
-    let mut best = Prospect::Never;
-    let mut nodes_by_cause = BTreeMap::<String, Vec<&str>>::new();
-    for host in catalog.hosts() {
-        let node = nodes[host.host.node_name()];
-        let (prospect, cause) = match (needs.obstacle(host), shortage(cluster, &needs.counts, node)) {
-            (None | Some(Obstacle::Away(_)), Some(shortage)) => (Prospect::WhenFree, shortage),
-            (Some(obstacle), _) => (Prospect::Never, obstacle.to_string()),
-            (None, None) => (Prospect::Now, "no lack of GPUs is known".into()),
-        };
-        best = best.max(prospect);
-        nodes_by_cause.entry(cause).or_default().push(node.name());
-    }
-    let asks = in_words(&needs.counts);
-    let misfit = needs.misfit(catalog).filter(|misfit| !misfit.may_pass() || best == Prospect::Never);
-    match (misfit, best) {
-        (Some(misfit), _) => findings.problem(&format!("it asks for {asks}, and {NEVER}: {misfit}"), CHANGE_REQUEST),
-        (None, Prospect::WhenFree) => findings.problem(
-            &format!("it waits for {asks}, and the nodes that fit have too few free"),
-            "Wait, or free some; `gpuslot status` shows who has them",
-        ),
-        (None, Prospect::Now | Prospect::Never) => findings.problem(
-            &format!("it waits, though {asks} may be free"),
-            "Mend what the scheduler names, such as CPU, memory or volumes",
-        ),
-    }
-    for (cause, nodes) in &nodes_by_cause {
-        findings.say("", &format!("{}: {cause}", some_of(nodes)));
-    }
-}
-
-/// Why the node has too few GPUs free. `None` if it has enough, or no plugin of ours reports from it.
-fn shortage(cluster: &Cluster, counts: &GpuCounts, node: &Node) -> Option<String> {
-    let report = cluster.reports.get(node.name())?;
-    for (resource, &count) in counts {
-        let gpus: Vec<_> = report.gpus.iter().filter(|gpu| gpu.resource.as_ref() == Some(resource)).collect();
-        if let Some(doubt) = gpus.iter().find_map(|gpu| doubt(gpu, report.phase, Some(node))) {
-            return Some(doubt.to_string());
-        }
-        let Room { free, largest_request, blocking_pods } = Room::of(&gpus);
-        if largest_request >= count {
-            continue;
-        }
-        let mut shortage = format!("{free} free{}", taken_by_state(&gpus));
-        if largest_request < free {
-            let holding = while_held_by(&blocking_pods);
-            shortage += &format!(
-                "; the scheduler gives only {largest_request}, since a GPU that is out counts twice {holding}"
-            );
-        }
-        return Some(shortage);
-    }
-    None
-}
-
-/// As in `, 2 allocated, 1 unhealthy`.
-fn taken_by_state(gpus: &[&GpuStatus]) -> String {
-    let mut counts = BTreeMap::<String, u32>::new();
-    for gpu in gpus.iter().filter(|gpu| gpu.free_devices() == 0) {
-        *counts.entry(gpu.state.to_string()).or_default() += 1;
-    }
-    counts.iter().map(|(state, count)| format!(", {count} {state}")).collect()
 }

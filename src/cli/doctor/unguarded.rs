@@ -6,26 +6,28 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::ListParams;
 
+use super::cluster::Cluster;
+use super::findings::Findings;
 use super::pod::template_of;
-use super::{Cluster, Findings};
 use crate::admission::Site;
 use crate::admission::plan::{Exposure, Remedy};
 use crate::admission::platforms::{PLATFORMS, Platform};
 use crate::cli::connection::list;
-use crate::text::some_of;
 
-/// It says nothing where the user may not list the pods.
-pub async fn examine(cluster: &Cluster, site: &Site<'_>, findings: &mut Findings) {
+/// Where the user may not list the pods, the search for untranslated ones has said so.
+pub async fn examine(cluster: &Cluster, findings: &mut Findings) {
+    let site = &cluster.site();
     for platform in PLATFORMS {
         let running = ListParams::default().labels(&platform.label_selector()).fields("status.phase=Running");
         let pods: Vec<Pod> = list(&cluster.client, running).await.unwrap_or_default();
         let unguarded = pods.iter().filter(|pod| sees_gpus(pod, platform, site));
         let namespaces: BTreeSet<_> = unguarded.filter_map(ResourceExt::namespace).collect();
         if !namespaces.is_empty() {
-            let names = some_of(&Vec::from_iter(namespaces.iter().map(String::as_str)));
             let what = "run unguarded on GPU nodes, where a CUDA image can see every GPU";
-            findings.say("note", &format!("{names}: pods of {} {what}", platform.name));
-            findings.say("", &Remedy::LabelNamespaceFor(platform).to_string());
+            findings
+                .note(&format!("pods of {} {what}", platform.name))
+                .remedy(&Remedy::LabelNamespaceFor(platform).to_string())
+                .about(&Vec::from_iter(namespaces));
         }
     }
 }

@@ -5,9 +5,9 @@ use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use super::{Cluster, Findings};
+use super::cluster::Cluster;
+use super::findings::Findings;
 use crate::api::keys::{ACCELERATOR, RESOLVED};
-use crate::api::settings::Settings;
 
 /// Words by which the API server's message shows that the handshake failed.
 const TRUST_WORDS: [&str; 3] = ["x509", "certificate", "PEM"];
@@ -15,27 +15,30 @@ const TRUST_WORDS: [&str; 3] = ["x509", "certificate", "PEM"];
 const SILENCE_WORDS: [&str; 3] = ["deadline exceeded", "i/o timeout", "Client.Timeout"];
 const IS_REACHED: &str = "the API server reaches and trusts the webhook";
 
-pub async fn examine(cluster: &Cluster, settings: &Settings, findings: &mut Findings) {
+pub async fn examine(cluster: &Cluster, findings: &mut Findings) {
+    let settings = &cluster.installation.settings;
     let namespaces = [cluster.namespace.as_str(), "default"];
     let Some(namespace) = namespaces.into_iter().find(|name| !settings.exempts(name)) else {
-        findings.say("skipped", "the webhook was not tried; give -n a namespace that is not exempt from it");
+        findings.skipped("the webhook was not tried; give -n a namespace that is not exempt from it");
         return;
     };
     let api = Api::namespaced(cluster.client.clone(), namespace);
     match try_pod(&api, "none").await {
-        Ok(pod) if pod.annotations().contains_key(RESOLVED) => findings.say("ok", IS_REACHED),
-        Ok(_) => findings.problem(
-            &format!("pods in the namespace {namespace} do not go through the webhook"),
-            "Restore its configuration with `helm upgrade`",
-        ),
+        Ok(pod) if pod.annotations().contains_key(RESOLVED) => _ = findings.ok(IS_REACHED),
+        Ok(_) => {
+            _ = findings.problem(
+                &format!("pods in the namespace {namespace} do not go through the webhook"),
+                "Restore its configuration with `helm upgrade`",
+            )
+        }
         Err(kube::Error::Api(status)) if is_failed_call(&status.message) => {
             report_failed_call(&status.message, findings);
         }
-        Err(kube::Error::Api(_)) if denies_nonsense(&api).await => findings.say("ok", IS_REACHED),
+        Err(kube::Error::Api(_)) if denies_nonsense(&api).await => _ = findings.ok(IS_REACHED),
         Err(error) => {
             let cause = anyhow::Error::from(error).root_cause().to_string();
             let text = format!("the webhook was not tried; give -n a namespace where you may create a pod: {cause}");
-            findings.say("skipped", &text);
+            findings.skipped(&text);
         }
     }
 }

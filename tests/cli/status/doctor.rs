@@ -1,5 +1,11 @@
 //! `gpuslot doctor`, on an installation that lacks a part.
 
+mod node;
+mod output;
+mod scene;
+mod untranslated;
+mod workloads;
+
 use serde_json::{Value, json};
 
 use crate::api_server::CONFIGURATION;
@@ -68,26 +74,6 @@ fn a_deleted_webhook_configuration_calls_for_an_upgrade_and_no_install() {
 }
 
 #[test]
-fn a_quota_that_leaves_out_a_name_of_gpus_is_noted() {
-    let cluster = Cluster::new();
-    cluster.add_pool("a", "nvidia.com/gpu", 1);
-    cluster.add_pool("b", "gpuslot.io/l4", 1);
-    for (name, namespace, limited) in [
-        ("half", "open", "requests.nvidia.com/gpu"),
-        ("first", "closed", "requests.nvidia.com/gpu"),
-        ("second", "closed", "requests.gpuslot.io/l4"),
-        ("of-one-type", "typed", "requests.gpuslot.io/l4"),
-        ("of-cores", "plain", "requests.cpu"),
-    ] {
-        let quota = json!({"metadata": {"namespace": namespace}, "spec": {"hard": {limited: "0"}}});
-        cluster.api.merge(&format!("/api/v1/resourcequotas/{name}-quota"), &quota);
-    }
-    let doctor = cluster.run("doctor");
-    let expected = "note     open: a ResourceQuota limits nvidia.com/gpu, and none limits gpuslot.io/l4";
-    assert!(doctor.code == 0 && doctor.out.contains(expected), "{doctor:?}");
-}
-
-#[test]
 fn the_advice_to_name_a_model_says_what_quotas_then_need() {
     let cluster = Cluster::new();
     let cards = json!([{"model": "NVIDIA L4"}, {"model": "NVIDIA A10"}]);
@@ -107,4 +93,24 @@ fn a_setting_is_noted_only_if_it_matches_no_gpu_of_any_node() {
     let page = cluster.run("doctor").out;
     assert!(page.contains("note     this setting matches no GPU of any node: excludeGpus: 7"), "{page}");
     assert_eq!(page.matches("matches no GPU").count(), 1, "{page}");
+}
+
+#[test]
+fn a_type_in_gpu_resources_that_matches_no_gpu_is_noted_once_whether_or_not_a_plugin_reports_it() {
+    let cluster = Cluster::new();
+    cluster.add_node("a", json!({}), &[gpu("0", "H100"), gpu("1", "L4")]);
+    let types = ["h10O", "l4", "7", "GPU-8f6c1d2e-0b4a-4c3d-9e5f-a1b2c3d4e5f6"];
+    let settings = json!({"gpuResources": [{"name": "gpuslot.io/big", "types": types}]});
+    cluster.annotate("gpuslot.io/settings", &settings.to_string());
+    let assert_notes = |entry: &str| {
+        let page = cluster.run("doctor").out;
+        assert!(
+            page.contains(&format!("node: gpuResources, gpuslot.io/big: {entry}; the nearest is h100\n")),
+            "{page}"
+        );
+        assert_eq!(page.matches("matches no GPU").count(), 1, "{page}");
+    };
+    assert_notes("h10o");
+    cluster.change_gpu_node("a", json!({"status": {"settings": {"gpuResources, gpuslot.io/big: h10O": false}}}));
+    assert_notes("h10O");
 }

@@ -108,3 +108,25 @@ fn doctor_and_explain_give_one_cause_for_a_pod_that_no_node_can_run() {
         assert!(page.contains(cause) && !page.contains("Nodes that fit: a"), "{page}");
     }
 }
+
+#[test]
+fn gpus_are_not_called_free_on_nodes_that_cannot_be_judged() {
+    let cluster = Cluster::new();
+    cluster.add_pool("a", "gpuslot.io/l4", 1);
+    cluster.api.merge("/api/v1/nodes/foreign", &json!({"status": {"capacity": {"gpuslot.io/l4": "8"}}}));
+    let container = json!({"name": "main", "resources": {"limits": {"gpuslot.io/l4": "4"}}});
+    let outcome = cluster.doctor_of_pod(0, json!({"spec": {"containers": [container]}}));
+    outcome.finds(&["no node whose GPUs are known can give that now", "a: fewer than 4", "foreign: not judged"]);
+    assert!(!outcome.out.contains("may be free") && !outcome.out.contains("could ever"), "{outcome:?}");
+}
+
+#[test]
+fn a_selection_too_large_for_the_webhook_is_still_held_against_each_node() {
+    let cluster = Cluster::new();
+    for number in 0..201 {
+        cluster.add_pool(&format!("node-{number}"), "nvidia.com/gpu", 1);
+    }
+    let selector: Value = (0..10_000).map(|number| (format!("label-{number}"), "a")).collect();
+    let outcome = cluster.doctor_of_pod(1, json!({"spec": {"nodeSelector": selector}}));
+    outcome.finds(&["no node that is up could ever run it\n", "193 more: not selected by the pod"]);
+}

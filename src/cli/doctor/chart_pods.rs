@@ -5,15 +5,15 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 
-use super::Findings;
+use super::findings::Findings;
 use crate::cli::connection::list;
 
-pub struct Workloads {
+pub struct ChartPods {
     plugin: Option<DaemonSet>,
     webhook: Option<Deployment>,
 }
 
-impl Workloads {
+impl ChartPods {
     /// They are sought in every namespace, since the webhook configuration that names theirs may be gone.
     pub async fn read(client: &Client) -> Self {
         let named = |name: &str| ListParams::default().fields(&format!("metadata.name={name}"));
