@@ -3,7 +3,7 @@
 use super::chart_pods::ChartPods;
 use super::cluster::Cluster;
 use super::findings::Findings;
-use super::{nodes, quotas, settings, unguarded, untranslated, webhook};
+use super::{nodes, policy, quotas, settings, unguarded, untranslated, webhook};
 use crate::api::policy_record::PolicyRecord;
 
 pub async fn examine(cluster: &Cluster, findings: &mut Findings) {
@@ -16,6 +16,7 @@ pub async fn examine(cluster: &Cluster, findings: &mut Findings) {
     chart_pods.examine(&cluster.client, findings).await;
     webhook::examine(cluster, findings).await;
     examine_record(&cluster.installation.policy_record, findings);
+    policy::examine(cluster, findings).await;
     nodes::examine(cluster, findings);
     settings::examine(cluster, findings);
     quotas::examine(cluster, findings).await;

@@ -11,6 +11,7 @@ mod node;
 mod nodes;
 mod placed_pod;
 mod pod;
+mod policy;
 mod queued;
 mod quotas;
 mod settings;

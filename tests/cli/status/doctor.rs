@@ -2,6 +2,7 @@
 
 mod node;
 mod output;
+mod policy;
 mod scene;
 mod untranslated;
 mod workloads;
