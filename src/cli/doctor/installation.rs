@@ -3,7 +3,7 @@
 use super::chart_pods::ChartPods;
 use super::cluster::Cluster;
 use super::findings::Findings;
-use super::{nodes, policy, quotas, settings, unguarded, untranslated, webhook};
+use super::{cluster_queues, nodes, policy, quotas, settings, unguarded, untranslated, webhook};
 use crate::api::policy_record::PolicyRecord;
 
 pub async fn examine(cluster: &Cluster, findings: &mut Findings) {
@@ -20,6 +20,7 @@ pub async fn examine(cluster: &Cluster, findings: &mut Findings) {
     nodes::examine(cluster, findings);
     settings::examine(cluster, findings);
     quotas::examine(cluster, findings).await;
+    cluster_queues::examine(cluster, findings).await;
     untranslated::examine(cluster, findings).await;
     unguarded::examine(cluster, findings).await;
 }

@@ -2,6 +2,7 @@
 
 mod chart_pods;
 mod cluster;
+mod cluster_queues;
 mod discovery;
 mod findings;
 mod installation;

@@ -3,6 +3,8 @@
 mod node;
 mod output;
 mod policy;
+mod quotas;
+mod rights;
 mod scene;
 mod untranslated;
 mod workloads;
