@@ -28,9 +28,13 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+const AFTER_HELP: &str = "\
+A pod asks for GPUs with an annotation, as in `gpuslot.io/accelerator: h100:2`.
+`gpuslot doctor --help` shows more requests.";
+
 /// Gives each workflow task on Kubernetes its own GPU, of the type it asked for
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = AFTER_HELP)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
