@@ -1,6 +1,8 @@
 //! The findings of `gpuslot doctor` that no other test provokes.
 
+mod policy;
 mod truth;
+mod workloads;
 
 use std::os::unix::net::UnixListener;
 
