@@ -12,7 +12,7 @@ use crate::admission::template::PodTemplate;
 
 pub const GROUP: &str = "kueue.x-k8s.io";
 /// The newest first.
-const VERSIONS: [&str; 2] = ["v1beta2", "v1beta1"];
+pub const VERSIONS: [&str; 2] = ["v1beta2", "v1beta1"];
 /// As kubectl's. A Workload holds whole pod templates, so all of them at once could outlast a call's time limit.
 const PAGE_SIZE: u32 = 500;
 

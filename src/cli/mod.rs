@@ -8,6 +8,7 @@ mod explain;
 mod fit;
 mod installation;
 #[allow(dead_code)]
+mod kueue;
 mod kueue_objects;
 mod manifests;
 mod reports;
@@ -33,12 +34,14 @@ pub enum Command {
     Status(status::Arguments),
     /// Show what the webhook would do with a manifest, and who decides what
     Explain(explain::Arguments),
-    /// Check the installation, or say why a pod has no GPU yet
+    /// Check the installation, or say why a pod, workload or node has no GPU
     Doctor(doctor::Arguments),
     /// Take a GPU out of service
     Cordon(cordon::CordonArguments),
     /// Put a GPU back in service, and forget its fault
     Uncordon(cordon::Target),
+    /// Print Kueue's flavors and a starting ClusterQueue for the cluster's GPU types
+    Kueue(kueue::Arguments),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the GpuNode CustomResourceDefinition
@@ -83,6 +86,7 @@ async fn dispatch(command: Command, definition: fn() -> clap::Command) -> Result
         Command::Status(arguments) => status::run(arguments).await?,
         Command::Cordon(arguments) => cordon::cordon(arguments).await?,
         Command::Uncordon(target) => cordon::uncordon(target).await?,
+        Command::Kueue(arguments) => kueue::run(arguments).await?,
         Command::Completions { shell } => terminal::print(&completions::script(shell, definition())?)?,
         Command::Kinds => terminal::print(&terminal::yaml(&ChartKinds::new())?)?,
         Command::Crd => terminal::print(&terminal::yaml(&GpuNode::crd())?)?,

@@ -6,6 +6,7 @@ mod api_server;
 mod cluster;
 mod declared_types;
 mod kinds;
+mod kueue;
 mod later_gpu_nodes;
 mod later_policies;
 mod pools;
