@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1;
 use kube::{Api, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::cluster::Cluster;
 use super::findings::Findings;
@@ -18,10 +18,11 @@ use crate::admission::Site;
 use crate::admission::fit::Needs;
 use crate::admission::plan::{Exposure, UNGUARDED};
 use crate::admission::template::PodTemplate;
-use crate::api::keys::{PREFIX, RESOLVED};
+use crate::api::keys::{PREFIX, REFUSED_LABEL, RESOLVED};
 use crate::api::settings::Settings;
 use crate::cli::manifests;
 use crate::gpu::NamedResource;
+use crate::k8s::affinity::{Term, exists};
 use crate::text::quoted;
 
 /// Examines pods of one namespace.
@@ -88,6 +89,13 @@ fn settings_for<'a>(cluster: &'a Cluster, pod: &PodTemplate) -> Cow<'a, Settings
     settings
 }
 
+/// What the webhook wrote of a Job's pod that it keeps off every node.
+fn refusal(pod: &PodTemplate) -> Option<&str> {
+    let is_refused =
+        |term: &Value| Term::from_list(&term["matchExpressions"]).includes(&vec![exists(REFUSED_LABEL)].into());
+    pod.annotation(RESOLVED).filter(|_| pod.spec.required_terms().iter().any(is_refused))
+}
+
 fn extended_resources(pod: &PodTemplate) -> impl Iterator<Item = &str> {
     let amounts = pod.containers().flat_map(|container| container.amounts());
     let asked = amounts.filter(|amount| amount.limit.is_some_and(|limit| limit != "0"));
@@ -108,6 +116,10 @@ impl<'a> Examiner<'a> {
         let is_placed = !template.spec.node_name.is_empty();
 
         let mut findings = Findings::default();
+        if let Some(words) = refusal(&template) {
+            findings.problem(&format!("the webhook wrote: {words}"), "Mend that in its Job, and create the Job again");
+            return Ok(findings);
+        }
         if needs.counts.is_empty() {
             match needs.misfit(site.catalog).filter(|_| !is_placed && !cluster.hidden.nodes) {
                 Some(misfit) => _ = findings.problem(&format!("{NEVER}: {misfit}"), CHANGE_REQUEST),
