@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::lab::Lab;
-use crate::wait::until_contains;
+use crate::wait::{until, until_contains};
 
 pub const IMAGE: &str = "lab.test/busybox:1";
 /// These two have glibc too, laid out as their distributions have it.
@@ -55,6 +55,21 @@ pub fn job_of(pod: &Value) -> Value {
     json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": pod["metadata"], "spec": {"backoffLimit": 0, "template": template}})
 }
 
+/// A Deployment, a StatefulSet, a DaemonSet or a CronJob that makes this pod.
+pub fn maker_of(kind: &str, pod: &Value) -> Value {
+    let metadata = json!({"name": pod["metadata"]["name"]});
+    if kind == "CronJob" {
+        let spec = json!({"schedule": "0 0 1 1 *", "jobTemplate": {"spec": job_of(pod)["spec"]}});
+        return json!({"apiVersion": "batch/v1", "kind": kind, "metadata": metadata, "spec": spec});
+    }
+    let labels = json!({"app": metadata["name"]});
+    let mut template =
+        json!({"metadata": {"labels": labels, "annotations": pod["metadata"]["annotations"]}, "spec": pod["spec"]});
+    template["spec"]["restartPolicy"] = "Always".into();
+    let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+    json!({"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": spec})
+}
+
 pub fn from_nextflow(pod: Value) -> Value {
     pod.with("/metadata/labels", json!({"nextflow.io/app": "nextflow", "nextflow.io/taskName": "ALIGN_sample_1"}))
 }
@@ -97,6 +112,15 @@ impl Lab {
     /// Creates the pod, and waits for its report.
     pub fn start(&self, pod: &Value) -> Inside {
         self.inside(self.create(pod)["metadata"]["name"].as_str().unwrap())
+    }
+
+    /// Waits until the scheduler has placed the pod.
+    pub fn node_of(&self, pod: &str) -> String {
+        until(
+            "a node",
+            || self.kubectl(&format!("get pod {pod} -o jsonpath={{.spec.nodeName}}")).ok(),
+            |node| !node.is_empty(),
+        )
     }
 
     /// Waits until the scheduler has tried the pod and failed.

@@ -1,7 +1,10 @@
 //! What engines send, the site's policy and the guard, through the real API server.
 
+mod allowed_types;
+mod applying;
 mod later_webhooks;
 mod limit_ranges;
+mod packing;
 mod waiting;
 
 use serde_json::{Value, json};
@@ -21,13 +24,15 @@ fn outcome(object: &Value) -> String {
     let asks = limits.iter().filter(|(name, _)| name.contains('/')).map(|(name, count)| format!("{name}={count}"));
     let required = &spec(object)["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
     let nodes = required["nodeSelectorTerms"].as_array().into_iter().flatten().map(|term| {
-        let each = term["matchExpressions"].as_array().unwrap().iter().map(|one| {
-            format!("{} {} {}", one["key"], one["operator"].as_str().unwrap().to_lowercase(), one["values"])
-        });
+        let each =
+            term["matchExpressions"].as_array().unwrap().iter().map(|one| match one["operator"].as_str().unwrap() {
+                "DoesNotExist" => format!("!{}", one["key"]),
+                operator => format!("{} {} {}", one["key"], operator.to_lowercase(), one["values"]),
+            });
         let selector = each.collect::<Vec<_>>().join(",").replace('"', "").replace('[', "(").replace(']', ")");
         run("kubectl", &["get", "nodes", "-o", "name", "-l", &selector], "").ok()
     });
-    asks.chain(nodes).collect::<Vec<_>>().join(" ").replace('"', "")
+    asks.chain(nodes.filter(|names| !names.is_empty())).collect::<Vec<_>>().join(" ").replace('"', "")
 }
 
 fn set_policy(text: &str) {
@@ -134,6 +139,10 @@ fn while_the_webhook_is_down_only_the_pods_that_need_it_are_refused() {
     for name in [GPU, "h100.com/gpu"] {
         lab.dry_run(&limited("task", name, 0, "h100")).ok();
     }
+    applying::assert_workloads_that_are_left_as_written_pass(&lab);
+    let mut posing_as_translated = job_of(&limited("task", GPU, 1, "h100"));
+    posing_as_translated["spec"]["template"]["metadata"]["annotations"] = json!({"gpuslot.io/resolved": "forged"});
+    lab.dry_run(&posing_as_translated).fails_with("failed calling webhook");
     assert_only_daemon_sets_get_pods_under_enforce(&lab);
 }
 
@@ -175,7 +184,8 @@ fn a_job_is_translated_once_and_can_be_applied_again() {
     }
     assert_eq!(lab.inside("job/client").uuids(), Node::L40S.machine().uuids_in_pci_order());
     let made = lab.kubectl("get pods -o json").json()["items"][0].clone();
-    assert_eq!(made["spec"]["affinity"], spec(&lab.kubectl("get job client -o json").json())["affinity"]);
+    let template = lab.kubectl("get job client -o json").json();
+    assert_eq!(made["spec"]["affinity"]["nodeAffinity"], spec(&template)["affinity"]["nodeAffinity"]);
     lab.dry_run(&job_of(&annotated("never", "l40s:3"))).fails_with("ask for \"l40s:2\" or fewer");
 }
 
