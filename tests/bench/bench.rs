@@ -11,6 +11,7 @@ mod measure;
 #[path = "../plugin/node.rs"]
 #[expect(dead_code, reason = "the tests use the rest")]
 mod node;
+mod packing;
 mod plugin;
 #[path = "../common/processes.rs"]
 mod processes;
@@ -29,6 +30,7 @@ fn main() {
     match std::env::args().nth(1).as_deref() {
         Some("plugin") => plugin::run(),
         Some("cluster") => cluster::run(),
+        Some("packing") => packing::run(),
         Some("empty-webhook") => webhook::serve_empty(),
         _ => panic!("use tests/bench/run"),
     }

@@ -19,7 +19,7 @@ const GPU_NODES: &str = "/apis/gpuslot.io/v1alpha1/gpunodes";
 const NAMESPACES: [&str; 4] = ["ours", "empty", "none", "replay"];
 
 /// Of the lab's processes, which are all that this one can see.
-fn pids(command: &str) -> Vec<u32> {
+pub fn pids(command: &str) -> Vec<u32> {
     let found = Command::new("pgrep").args(["-f", &format!("^{command}")]).output().unwrap().stdout;
     String::from_utf8(found).unwrap().lines().map(|pid| pid.parse().unwrap()).collect()
 }
@@ -138,10 +138,14 @@ fn enlarged(review: &Value, containers: usize, variables: usize) -> Value {
     review
 }
 
-/// Returns once the webhook has loaded them.
 fn set_rules(count: usize) {
     let rule = |n| json!({"match": {"namespace": ".*", "labels": {"dag_id": format!(".*STEP{n}.*")}}, "maxCount": 4});
-    let policy = json!({"rules": Vec::from_iter((0..count).map(rule))}).to_string();
+    set_policy(&json!({"rules": Vec::from_iter((0..count).map(rule))}));
+}
+
+/// Returns once the webhook has loaded it.
+pub fn set_policy(policy: &Value) {
+    let policy = policy.to_string();
     call("PATCH", "/api/v1/namespaces/gpuslot/configmaps/gpuslot-policy", &json!({"data": {"policy.yaml": policy}}));
     let annotations = || get(&format!("{CONFIGURATIONS}/gpuslot"))["metadata"]["annotations"].take();
     until_eq(|| annotations()["gpuslot.io/policy-in-force"].take(), policy.as_str());
@@ -160,7 +164,7 @@ fn growth(ours: &Server, review: &Value) {
 }
 
 /// The real node, with as many labels and images as one in a cloud.
-fn cloud_node() -> Value {
+pub fn cloud_node() -> Value {
     let mut node = get("/api/v1/nodes/h100");
     let image = |n| {
         let name = format!("registry.test/team/tool-{n}");
