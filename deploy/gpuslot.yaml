@@ -120,17 +120,37 @@ spec:
                 description: Takes every GPU out, and has the plugin let go of the driver.
                 nullable: true
                 properties:
+                  by:
+                    description: The user, as `gpuslot cordon` had it from the API server.
+                    maxLength: 256
+                    nullable: true
+                    type: string
                   reason:
                     default: ""
                     maxLength: 256
+                    type: string
+                  since:
+                    description: When, in RFC 3339.
+                    maxLength: 64
+                    nullable: true
                     type: string
                 type: object
               cordons:
                 additionalProperties:
                   properties:
+                    by:
+                      description: The user, as `gpuslot cordon` had it from the API server.
+                      maxLength: 256
+                      nullable: true
+                      type: string
                     reason:
                       default: ""
                       maxLength: 256
+                      type: string
+                    since:
+                      description: When, in RFC 3339.
+                      maxLength: 64
+                      nullable: true
                       type: string
                   type: object
                 description: GPUs that are taken out by hand, by UUID.
@@ -151,6 +171,14 @@ spec:
                 items:
                   description: A whole GPU, or a MIG slice.
                   properties:
+                    cordonedBy:
+                      description: The `by` of its cordon.
+                      nullable: true
+                      type: string
+                    cordonedSince:
+                      description: The `since` of its cordon.
+                      nullable: true
+                      type: string
                     faultSince:
                       description: When the remembered fault began.
                       nullable: true

@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::gpu::{Card, Mib};
 
 pub const MAX_REASON_LENGTH: usize = 256;
+pub const MAX_USER_LENGTH: usize = 256;
 
 /// What an administrator asks of a node's GPUs. Change it with `gpuslot cordon` and `gpuslot uncordon`.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -38,6 +39,14 @@ pub struct Cordon {
     #[serde(default)]
     #[schemars(length(max = MAX_REASON_LENGTH))]
     pub reason: String,
+    /// The user, as `gpuslot cordon` had it from the API server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = MAX_USER_LENGTH))]
+    pub by: Option<String>,
+    /// When, in RFC 3339.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub since: Option<String>,
 }
 
 /// What the node's plugin last reported.
@@ -128,6 +137,12 @@ pub struct GpuStatus {
     /// When the remembered fault began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault_since: Option<String>,
+    /// The `by` of its cordon.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cordoned_by: Option<String>,
+    /// The `since` of its cordon.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cordoned_since: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holders: Vec<Holder>,
     /// Processes that use it without holding it.
@@ -224,6 +239,13 @@ impl fmt::Display for Problem {
     }
 }
 
+/// Its pod, as in `lab/train`.
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.pod)
+    }
+}
+
 impl fmt::Display for StrayProcess {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let memory = self.memory_mib.map(|mib| format!(", {mib} MiB")).unwrap_or_default();
@@ -290,7 +312,7 @@ mod tests {
     fn an_unknown_phase_or_state_reads_as_unknown_and_the_rest_stays() {
         let mut newer = serving();
         newer["phase"] = json!("Draining");
-        newer["gpus"][0]["state"] = json!("reserved");
+        newer["gpus"][0]["state"] = json!("resting");
         let status = read(newer);
         assert_eq!(status.phase, Phase::Unknown);
         assert_eq!(status.gpus[0].state, State::Unknown);

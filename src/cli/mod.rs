@@ -36,9 +36,9 @@ pub enum Command {
     Explain(explain::Arguments),
     /// Check the installation, or say why a pod, workload or node has no GPU
     Doctor(doctor::Arguments),
-    /// Take a GPU out of service
+    /// Take GPUs out of service
     Cordon(cordon::CordonArguments),
-    /// Put a GPU back in service, and forget its fault
+    /// Put GPUs back in service, and forget their faults
     Uncordon(cordon::Target),
     /// Print Kueue's flavors and a starting ClusterQueue for the cluster's GPU types
     Kueue(kueue::Arguments),
@@ -83,8 +83,8 @@ async fn dispatch(command: Command, definition: fn() -> clap::Command) -> Result
     match command {
         Command::Explain(arguments) => return explain::run(arguments).await,
         Command::Doctor(arguments) => return doctor::run(arguments).await,
+        Command::Cordon(arguments) => return cordon::cordon(arguments).await,
         Command::Status(arguments) => status::run(arguments).await?,
-        Command::Cordon(arguments) => cordon::cordon(arguments).await?,
         Command::Uncordon(target) => cordon::uncordon(target).await?,
         Command::Kueue(arguments) => kueue::run(arguments).await?,
         Command::Completions { shell } => terminal::print(&completions::script(shell, definition())?)?,

@@ -60,8 +60,7 @@ impl Room {
             return room;
         }
         for gpu in pool.iter().filter(|gpu| matches!(gpu.state, State::Unhealthy | State::Cordoned)) {
-            let pods = gpu.holders.iter().map(|holder| format!("{}/{}", holder.namespace, holder.pod));
-            let pods: BTreeSet<String> = pods.collect();
+            let pods: BTreeSet<String> = gpu.holders.iter().map(ToString::to_string).collect();
             // The report does not say how many shares a pod holds, so each counts as one.
             let held = gpu.replicas.unwrap_or(1).min(pods.len() as u32);
             room.largest_request = room.largest_request.saturating_sub(held);

@@ -34,6 +34,7 @@ pub fn gpu_node(snapshot: &Snapshot) -> GpuNodeStatus {
 
 fn gpu_status(device: &Device) -> GpuStatus {
     let card = device.card();
+    let cordon = device.unavailable.as_ref().and_then(Unavailable::cordon);
     GpuStatus {
         uuid: device.uuid().to_string(),
         index: device.index().to_string(),
@@ -49,6 +50,8 @@ fn gpu_status(device: &Device) -> GpuStatus {
         reason: device.unavailable.as_ref().map(ToString::to_string),
         remedy: device.unavailable.as_ref().and_then(Unavailable::remedy),
         fault_since: device.fault_since.map(|since| since.to_string()),
+        cordoned_by: cordon.and_then(|cordon| cordon.by.clone()),
+        cordoned_since: cordon.and_then(|cordon| cordon.since.clone()),
         holders: device.holders().into_iter().take(MAX_HOLDERS).cloned().collect(),
         processes: device.strays.clone(),
     }

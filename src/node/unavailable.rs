@@ -1,16 +1,16 @@
 //! Why a GPU or a slice is not offered.
 
 use super::problem::Problem;
-use crate::api::gpu_node::State;
+use crate::api::gpu_node::{Cordon, State};
 use crate::gpu::Failure;
 
 /// It displays as the reason that people see.
 #[derive(Clone, Debug, PartialEq, derive_more::Display)]
 pub enum Unavailable {
     /// `uncordon` is the command that ends it.
-    #[display("{}", if reason.is_empty() { "no reason given" } else { reason })]
+    #[display("{}", if cordon.reason.is_empty() { "no reason given" } else { &cordon.reason })]
     Cordoned {
-        reason: String,
+        cordon: Cordon,
         uncordon: String,
     },
     #[display("the GPU Operator has paused the node ({label})")]
@@ -90,6 +90,13 @@ impl Unavailable {
             | Self::FilesUnknown
             | Self::FileMissing(_)
             | Self::Undeliverable(_) => State::Unhealthy,
+        }
+    }
+
+    pub fn cordon(&self) -> Option<&Cordon> {
+        match self {
+            Self::Cordoned { cordon, .. } => Some(cordon),
+            _ => None,
         }
     }
 

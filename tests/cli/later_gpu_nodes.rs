@@ -15,12 +15,12 @@ fn cluster_with(patch: Value) -> Cluster {
 
 #[test]
 fn an_unknown_state_is_shown_as_unknown_and_its_gpu_can_be_cordoned() {
-    let reserved = merged(gpu("0", "L4"), json!({"state": "reserved", "laterField": 1}));
-    let cluster = cluster_with(json!({"status": {"gpus": [reserved], "laterField": 1}}));
+    let resting = merged(gpu("0", "L4"), json!({"state": "resting", "laterField": 1}));
+    let cluster = cluster_with(json!({"status": {"gpus": [resting], "laterField": 1}}));
     assert_eq!(cluster.rows(""), ["later/0 unknown", "same/0 free"]);
     assert_eq!(cluster.run("cordon later 0").out, "GPU-l4-0 on later cordoned\n");
     let stored = cluster.api.get(&format!("{GPU_NODES}/later"));
-    assert_eq!(stored["spec"], json!({"cordons": {"GPU-l4-0": {"reason": ""}}}));
+    assert_eq!(stored["spec"]["cordons"]["GPU-l4-0"]["reason"], "");
 }
 
 #[test]

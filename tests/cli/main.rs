@@ -4,6 +4,7 @@
 #[allow(dead_code, reason = "the webhook's tests use the rest")]
 mod api_server;
 mod cluster;
+mod cordon;
 mod declared_types;
 mod kinds;
 mod kueue;

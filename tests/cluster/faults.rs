@@ -1,5 +1,7 @@
 //! Taking a GPU out, by a fault or by hand, and putting it back.
 
+mod cordons;
+
 use nvml_sim::{EVERY_CALL, GPU_IS_LOST};
 
 use crate::lab::*;

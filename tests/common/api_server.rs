@@ -121,6 +121,7 @@ async fn answer(State(store): State<Arc<Mutex<Store>>>, method: Method, uri: Uri
         Method::GET if is_collection => store.list(path, uri.query().unwrap_or_default()),
         Method::GET if path.ends_with("/proxy/live") => Json(store.without_metadata(path)).into_response(),
         Method::GET => store.get(path),
+        Method::POST if path.ends_with("/selfsubjectreviews") => store.get(&format!("{path}/answer")),
         Method::PATCH => store.patch(path, &serde_json::from_slice(&body).unwrap()),
         _ => failure(StatusCode::METHOD_NOT_ALLOWED),
     }

@@ -103,6 +103,12 @@ fn holder_or_reason(row: &Row) -> String {
     if let Some(reason) = &gpu.reason {
         parts.push(reason.clone());
     }
+    match (&gpu.cordoned_by, &gpu.cordoned_since) {
+        (Some(user), Some(time)) => parts.push(format!("by {user} since {time}")),
+        (Some(user), None) => parts.push(format!("by {user}")),
+        (None, Some(time)) => parts.push(format!("since {time}")),
+        (None, None) => {}
+    }
     if let (Some(free), Some(all)) = (gpu.free_replicas, gpu.replicas) {
         parts.push(format!("{free} of {all} shares free"));
     }
@@ -123,8 +129,8 @@ fn holder_or_reason(row: &Row) -> String {
 
 fn holder_name(holder: &Holder) -> String {
     match &holder.task {
-        Some(task) => format!("{}/{} ({task})", holder.namespace, holder.pod),
-        None => format!("{}/{}", holder.namespace, holder.pod),
+        Some(task) => format!("{holder} ({task})"),
+        None => holder.to_string(),
     }
 }
 

@@ -31,10 +31,10 @@ impl NodeState {
         let uncordon = |which: &str| format!("gpuslot uncordon {} {which}", self.node_name());
         let uuid = device.gpu.uuid.as_str();
         if let Some(cordon) = &self.saved.spec.cordon_all {
-            return Some(Unavailable::Cordoned { reason: cordon.reason.clone(), uncordon: uncordon("--all") });
+            return Some(Unavailable::Cordoned { cordon: cordon.clone(), uncordon: uncordon("--all") });
         }
         if let Some(cordon) = self.saved.spec.cordons.get(uuid) {
-            return Some(Unavailable::Cordoned { reason: cordon.reason.clone(), uncordon: uncordon(uuid) });
+            return Some(Unavailable::Cordoned { cordon: cordon.clone(), uncordon: uncordon(uuid) });
         }
         self.saved.pause.clone().map(|label| Unavailable::Paused { label })
     }

@@ -132,9 +132,12 @@ fn a_gpu_is_out_for_as_long_as_nvml_hangs_on_it_or_its_fabric_is_not_ready() {
 #[test]
 fn a_cordon_closes_one_gpu_and_the_operators_pause_the_whole_driver() {
     let mut node = TestNode::serving(h100s(2), &["--node-name=a"]);
-    let cordons = [("GPU-1".into(), Cordon { reason: "fan".into() })].into();
+    let cordon = Cordon { reason: "fan".into(), by: Some("ada".into()), since: Some("2026-01-02T03:04:05Z".into()) };
+    let cordons = [("GPU-1".into(), cordon.clone())].into();
     node.apply(Input::Spec(GpuNodeSpec { cordons, ..GpuNodeSpec::default() }));
     assert_eq!((node.states(), node.state.watch_config().cordoned), (vec![Free, Cordoned], [1].into()));
+    let reported = status::gpu_node(&node.snapshot()).gpus.remove(1);
+    assert_eq!((reported.cordoned_by, reported.cordoned_since), (cordon.by, cordon.since));
     let condition = status::condition(&node.snapshot()).unwrap();
     assert_eq!(condition.status, "False", "a cordon is no fault");
     assert_eq!(condition.message, "GPU 1 (GPU-1) is cordoned: fan. Run `gpuslot uncordon a GPU-1` when it is ready");
