@@ -191,12 +191,17 @@ spec:
                       type: integer
                     holders:
                       items:
+                        description: Its names are empty where the site hides them.
                         properties:
                           container:
                             type: string
                           namespace:
                             type: string
                           pod:
+                            type: string
+                          podUid:
+                            description: In place of the names, where the site hides them.
+                            nullable: true
                             type: string
                           task:
                             description: The workflow task, where the engine labels one.
@@ -244,6 +249,10 @@ spec:
                             type: integer
                           pod:
                             description: As `<namespace>/<name>`.
+                            nullable: true
+                            type: string
+                          podUid:
+                            description: In place of the names, where the site hides them.
                             nullable: true
                             type: string
                         required:

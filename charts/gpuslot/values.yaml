@@ -127,9 +127,12 @@ log:
   level: info
 
 viewer:
-  # Who may run `gpuslot status`, `explain` and `doctor`:
+  # Who may run `gpuslot status`, `queue`, `explain` and `doctor`:
   #   - {kind: Group, name: system:authenticated, apiGroup: rbac.authorization.k8s.io}
   subjects: []
+  # The plugin then reports pods by UID alone, in GpuNodes, events and metrics. Each user sees the names of only those
+  # pods that they may list.
+  hideNames: false
 
 monitoring:
   port: 9400

@@ -111,12 +111,13 @@ impl DeviceGauges {
         for state in State::ALL {
             self.state.set(&with(labels([("state", &state.to_string())])), Some(f64::from(state == device.state())));
         }
-        for holder in device.holders() {
-            let more = labels([
+        for holder in &device.holders {
+            let mut more = labels([
                 ("holder_namespace", &holder.namespace),
                 ("holder_pod", &holder.pod),
                 ("holder_container", &holder.container),
             ]);
+            more.extend(holder.pod_uid.iter().flat_map(|uid| labels([("holder_uid", uid)])));
             self.holder.set(&with(more), Some(1.0));
         }
     }

@@ -164,7 +164,9 @@ pub enum State {
     Unknown,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+/// Its names are empty where the site hides them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Holder {
     pub namespace: String,
     pub pod: String,
@@ -172,9 +174,13 @@ pub struct Holder {
     /// The workflow task, where the engine labels one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
+    /// In place of the names, where the site hides them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_uid: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct StrayProcess {
     pub pid: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -184,6 +190,9 @@ pub struct StrayProcess {
     /// As `<namespace>/<name>`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
+    /// In place of the names, where the site hides them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_uid: Option<String>,
 }
 
 impl GpuNodeStatus {
@@ -239,9 +248,27 @@ impl fmt::Display for Problem {
     }
 }
 
-/// Its pod, as in `lab/train`.
+impl Holder {
+    pub fn hidden(pod_uid: Option<String>) -> Self {
+        Self { pod_uid, ..Self::default() }
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.pod.is_empty()
+    }
+}
+
+/// The start of a UID tells pods apart.
+fn hidden_pod(uid: &str) -> String {
+    format!("hidden pod {uid:.8}").trim_end().into()
+}
+
+/// Its pod, as in `lab/train` or `hidden pod 1a2b3c4d`.
 impl fmt::Display for Holder {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.is_hidden() {
+            return f.write_str(&hidden_pod(self.pod_uid.as_deref().unwrap_or_default()));
+        }
         write!(f, "{}/{}", self.namespace, self.pod)
     }
 }
@@ -249,7 +276,11 @@ impl fmt::Display for Holder {
 impl fmt::Display for StrayProcess {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let memory = self.memory_mib.map(|mib| format!(", {mib} MiB")).unwrap_or_default();
-        let pod = self.pod.as_ref().map(|pod| format!(", pod {pod}")).unwrap_or_default();
+        let pod = match (&self.pod, &self.pod_uid) {
+            (Some(name), _) => format!(", pod {name}"),
+            (None, Some(uid)) => format!(", {}", hidden_pod(uid)),
+            (None, None) => String::new(),
+        };
         write!(f, "{} (pid {}{memory}{pod})", self.name.as_deref().unwrap_or("a process"), self.pid)
     }
 }

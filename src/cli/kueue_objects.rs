@@ -8,13 +8,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::connection::has_code;
+use super::pages;
 use crate::admission::template::PodTemplate;
 
 pub const GROUP: &str = "kueue.x-k8s.io";
 /// The newest first.
 pub const VERSIONS: [&str; 2] = ["v1beta2", "v1beta1"];
-/// As kubectl's. A Workload holds whole pod templates, so all of them at once could outlast a call's time limit.
-const PAGE_SIZE: u32 = 500;
 
 /// Kueue's request for quota on behalf of a Job, a pod or the like.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -84,19 +83,6 @@ struct Check {
     message: String,
 }
 
-#[derive(Deserialize)]
-struct Page<T> {
-    #[serde(default)]
-    metadata: PageMetadata,
-    items: Vec<T>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct PageMetadata {
-    r#continue: String,
-}
-
 /// The objects of a kind such as `clusterqueues`, in one namespace or in all. `None` where Kueue is not installed.
 ///
 /// A 403 means that Kueue is there, and the user may not list these.
@@ -105,9 +91,9 @@ pub async fn list<T: DeserializeOwned>(
     plural: &str,
     namespace: Option<&str>,
 ) -> kube::Result<Option<Vec<T>>> {
-    let scope = namespace.map(|name| format!("namespaces/{name}/")).unwrap_or_default();
     for version in VERSIONS {
-        match all_pages(client, format!("/apis/{GROUP}/{version}/{scope}{plural}")).await {
+        let path = pages::path(&format!("/apis/{GROUP}/{version}"), plural, namespace);
+        match pages::all(client, path, ListParams::default()).await {
             Err(error) if has_code(&error, 404) => {}
             // The API server checks rights before it looks whether there is such a kind.
             Err(error) if has_code(&error, 403) && is_absent(client).await => return Ok(None),
@@ -115,20 +101,6 @@ pub async fn list<T: DeserializeOwned>(
         }
     }
     Ok(None)
-}
-
-async fn all_pages<T: DeserializeOwned>(client: &Client, path: String) -> kube::Result<Vec<T>> {
-    let collection = kube::core::Request::new(path);
-    let mut params = ListParams::default().limit(PAGE_SIZE);
-    let mut items = Vec::new();
-    loop {
-        let page: Page<T> = client.request(collection.list(&params).map_err(kube::Error::BuildRequest)?).await?;
-        items.extend(page.items);
-        if page.metadata.r#continue.is_empty() {
-            return Ok(items);
-        }
-        params = params.continue_token(&page.metadata.r#continue);
-    }
 }
 
 /// Every user may ask which groups there are.

@@ -6,11 +6,13 @@ mod cordon;
 mod doctor;
 mod explain;
 mod fit;
+mod hidden_names;
 mod installation;
 #[allow(dead_code)]
 mod kueue;
 mod kueue_objects;
 mod manifests;
+mod pages;
 mod reports;
 mod status;
 mod terminal;

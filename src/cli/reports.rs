@@ -8,6 +8,7 @@ use kube::{Client, Resource, ResourceExt};
 use serde::Deserialize;
 
 use super::connection::{has_code, list};
+use super::hidden_names;
 use crate::api::gpu_node::{GpuNode, GpuNodeStatus, GpuStatus, Phase, State};
 use crate::k8s::node::Node;
 
@@ -79,8 +80,23 @@ pub fn pools(gpus: &[GpuStatus]) -> Vec<Vec<&GpuStatus>> {
     pools.into_values().collect()
 }
 
-/// `None` where the cluster does not know the kind, since the plugin is not installed.
+/// As `read_from`, in the kubeconfig's namespace.
 pub async fn read(client: &Client) -> Result<Option<Reports>> {
+    read_from(client, client.default_namespace()).await
+}
+
+/// With the names of the pods that the user may see: those of all namespaces, or else those of this one.
+pub async fn read_from(client: &Client, namespace: &str) -> Result<Option<Reports>> {
+    let Some(mut reports) = read_as_stored(client).await? else {
+        return Ok(None);
+    };
+    let nodes = reports.iter_mut().filter_map(|(node, report)| Some((node.as_str(), &mut *report.as_mut()?.gpus)));
+    hidden_names::reveal(client, namespace, nodes.collect()).await;
+    Ok(Some(reports))
+}
+
+/// `None` where the cluster does not know the kind, since the plugin is not installed.
+pub async fn read_as_stored(client: &Client) -> Result<Option<Reports>> {
     let gpu_nodes: Vec<StatusOnly> = match list(client, ListParams::default()).await {
         Err(error) if has_code(&error, 404) => return Ok(None),
         Err(error) if has_code(&error, 403) => {

@@ -9,6 +9,9 @@ use serde_json::Value;
 use super::demand::{Demand, Role};
 use super::{Labels, quantity};
 
+/// A field selector for the pods that have not ended.
+pub const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
+
 /// Labels that name a workflow task, the most telling first.
 const TASK_LABELS: [&str; 7] = [
     "nextflow.io/taskName",
@@ -72,7 +75,7 @@ impl Container {
         Role::of_init_container(self.restart_policy.as_deref())
     }
 
-    fn requested(&self, resource: &str) -> f64 {
+    pub fn requested(&self, resource: &str) -> f64 {
         amount_in(&self.resources.requests, resource).unwrap_or(0.0)
     }
 }

@@ -51,7 +51,7 @@ impl Allocations {
                     namespace: pod.namespace.clone(),
                     pod: pod.name.clone(),
                     container: assignment.container.clone(),
-                    task: None,
+                    ..Holder::default()
                 };
                 let (device, resource) = (assignment.device.clone(), assignment.resource.clone());
                 all.insert(Allocation { device, resource, holder, pod_uid: None });

@@ -21,6 +21,8 @@ pub struct Device {
     pub fault: Option<Unavailable>,
     /// Also those of a device that overlaps it.
     pub allocations: Vec<Allocation>,
+    /// Those of the allocations, as others may be told of them.
+    pub holders: BTreeSet<Holder>,
     /// While it is held, only those that were there before its holder.
     pub strays: Vec<StrayProcess>,
     /// When the remembered fault of its GPU began.
@@ -69,6 +71,7 @@ impl Device {
             unavailable: None,
             fault: None,
             allocations: Vec::new(),
+            holders: BTreeSet::new(),
             strays: Vec::new(),
             fault_since: None,
             standing: Standing::Offered,
@@ -145,10 +148,6 @@ impl Device {
     /// Why a pod must not get it, even if kubelet has chosen it.
     pub fn harm(&self) -> Option<&Unavailable> {
         self.fault.as_ref().or(self.unavailable.as_ref().filter(|cause| cause.refuses_allocation()))
-    }
-
-    pub fn holders(&self) -> BTreeSet<&Holder> {
-        self.allocations.iter().map(|allocation| &allocation.holder).collect()
     }
 
     pub fn state(&self) -> State {

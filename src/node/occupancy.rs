@@ -40,6 +40,7 @@ pub struct Evidence<'a> {
     pub processes: &'a Processes,
     pub allocations: &'a Allocations,
     pub ignored_names: &'a [String],
+    pub hides_names: bool,
     pub now: Instant,
 }
 
@@ -53,6 +54,14 @@ impl Evidence<'_> {
 
     fn pod(&self, process: &HostProcess) -> Option<&PodSummary> {
         self.allocations.pods.as_ref()?.get(process.pod_uid.as_ref()?)
+    }
+
+    fn describe(&self, pid: u32, memory_mib: Option<u64>, process: &HostProcess) -> StrayProcess {
+        if self.hides_names {
+            return StrayProcess { pid, memory_mib, name: None, pod: None, pod_uid: process.pod_uid.clone() };
+        }
+        let pod = self.pod(process).map(|pod| pod.name.clone());
+        StrayProcess { pid, memory_mib, name: process.name.clone(), pod, pod_uid: None }
     }
 
     fn was_handed_out_since(&self, device: &Uuid, moment: Instant) -> bool {
@@ -117,8 +126,7 @@ impl Occupancy {
             if evidence.is_ignored(on_host) || self.is_excused(on_host, evidence) {
                 continue;
             }
-            let pod = evidence.pod(on_host).map(|pod| pod.name.clone());
-            let process = StrayProcess { pid, name: on_host.name.clone(), memory_mib, pod };
+            let process = evidence.describe(pid, memory_mib, on_host);
             let new =
                 Suspect { first_seen: evidence.now, unclaimed_since: None, is_stray: false, process: process.clone() };
             let mut suspect = earlier.remove(&pid).unwrap_or(new);

@@ -56,6 +56,7 @@ fn allocation(pod: &Pod, assignment: &Assignment) -> Allocation {
         pod: pod.metadata.name.clone().unwrap_or_default(),
         container: assignment.container.clone(),
         task: pod.task().cloned(),
+        pod_uid: None,
     };
     Allocation {
         device: assignment.device.clone(),

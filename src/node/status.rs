@@ -52,7 +52,7 @@ fn gpu_status(device: &Device) -> GpuStatus {
         fault_since: device.fault_since.map(|since| since.to_string()),
         cordoned_by: cordon.and_then(|cordon| cordon.by.clone()),
         cordoned_since: cordon.and_then(|cordon| cordon.since.clone()),
-        holders: device.holders().into_iter().take(MAX_HOLDERS).cloned().collect(),
+        holders: device.holders.iter().take(MAX_HOLDERS).cloned().collect(),
         processes: device.strays.clone(),
     }
 }

@@ -6,6 +6,7 @@ mod api_server;
 mod cluster;
 mod cordon;
 mod declared_types;
+mod hidden_names;
 mod kinds;
 mod kueue;
 mod later_gpu_nodes;

@@ -1,5 +1,7 @@
 //! `gpuslot status`, occupied GPUs and metrics.
 
+mod hidden_names;
+
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
@@ -157,6 +159,15 @@ fn kubeconfig_for(groups: &[&str]) -> Value {
         config["contexts"].as_array_mut().unwrap().push(context);
     }
     config
+}
+
+/// Runs kubectl or gpuslot as a member of the group, whose kubeconfig has this namespace.
+fn run_as(group: &str, namespace: &str, program: &str, line: &str) -> Outcome {
+    let mut config = kubeconfig_for(&[group]);
+    config["contexts"].as_array_mut().unwrap().last_mut().unwrap()["context"]["namespace"] = namespace.into();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, config.to_string()).unwrap();
+    words(program, &format!("{line} --kubeconfig {} --context {group}", file.path().display()))
 }
 
 #[test]

@@ -9,6 +9,7 @@
   "GPUSLOT_CUDA_VISIBLE_DEVICES" .Values.cudaVisibleDevices
   "GPUSLOT_OCCUPANCY" (.Values.occupancy.mode | default "off")
   "GPUSLOT_FAULT_BACKOFF" .Values.health.backoff
+  "GPUSLOT_HIDE_NAMES" (.Values.viewer.hideNames | default nil)
   "GPUSLOT_KUBELET_DIR" .Values.plugin.kubeletDir
   "GPUSLOT_MOUNT_RUN" (include "gpuslot.mountsRun" .)
   "GPUSLOT_NVIDIA_LABELS" .Values.gfd.enabled

@@ -14,7 +14,7 @@ use kube::{Api, Client};
 use serde_json::{Value, json};
 
 use super::connection::Connection;
-use super::terminal;
+use super::{hidden_names, terminal};
 use crate::api::gpu_node::{GpuNode, GpuNodeSpec, GpuNodeStatus, GpuStatus, MAX_REASON_LENGTH, MAX_USER_LENGTH};
 use crate::text::quoted;
 use lookup::look_up;
@@ -109,7 +109,12 @@ async fn user(client: &Client) -> Option<String> {
 }
 
 async fn read_gpu_node(client: &Client, node: &str) -> Result<Option<GpuNode>> {
-    Api::all(client.clone()).get_opt(node).await.context("cannot read the node's GpuNode")
+    let found = Api::<GpuNode>::all(client.clone()).get_opt(node).await;
+    let mut gpu_node = found.context("cannot read the node's GpuNode")?;
+    if let Some(status) = gpu_node.as_mut().and_then(|gpu_node| gpu_node.status.as_mut()) {
+        hidden_names::reveal(client, client.default_namespace(), vec![(node, &mut status.gpus)]).await;
+    }
+    Ok(gpu_node)
 }
 
 impl Target {

@@ -8,14 +8,14 @@ use kube::api::ListParams;
 
 use crate::api::gpu_node::GpuNodeStatus;
 use crate::cli::connection::{if_allowed, list};
+use crate::cli::hidden_names::has_hidden_holder;
 use crate::cli::installation::Installation;
 use crate::cli::reports::{self, Reports};
 use crate::cli::terminal::step_and_cause;
 use crate::k8s::node::Node;
-use crate::k8s::pod::Pod;
+use crate::k8s::pod::{LIVE_PODS, Pod};
 use crate::text::quoted;
 
-const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 const UNPLACED_PODS: &str = "status.phase=Pending,spec.nodeName=";
 
 /// How much of the cluster to read.
@@ -65,6 +65,9 @@ impl Sources {
         sources.add_nodes(nodes, scope);
         sources.add_pods(pods.context("cannot list the pods")?, scope);
         sources.add_installation(installation);
+        if sources.reports.values().flat_map(|report| &report.gpus).any(has_hidden_holder) {
+            sources.omitted.push("this site hides the names of pods that you may not list".into());
+        }
         Ok(sources)
     }
 

@@ -53,6 +53,9 @@ pub struct Options {
     /// Mount gpuslot-run at /opt/gpuslot in each GPU container
     #[arg(long, env = "GPUSLOT_MOUNT_RUN", default_value = "true", value_name = "BOOL", action = clap::ArgAction::Set, value_parser = BoolishValueParser::new())]
     pub mount_run: bool,
+    /// Report pods by their UIDs alone, and no process's name: in the GpuNode, events, metrics and the log
+    #[arg(long, env = "GPUSLOT_HIDE_NAMES", default_value = "false", value_name = "BOOL", action = clap::ArgAction::Set, value_parser = BoolishValueParser::new())]
+    pub hide_names: bool,
     #[command(flatten)]
     pub source: ConfigSource,
     #[command(flatten)]

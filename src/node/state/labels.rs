@@ -40,6 +40,7 @@ impl NodeState {
         let mut problems = Vec::new();
         for resource in labels::mislabelled(devices, &shown.node) {
             if let Some(pod) = kept.remove(&pool_label(&resource)) {
+                let pod = if self.config.options.hide_names { "a hidden pod".into() } else { pod };
                 problems.push(Problem::LabelInUse { resource, pod });
             }
         }

@@ -169,6 +169,7 @@ impl NodeState {
         let evidence = Evidence {
             processes: &self.processes,
             allocations: &self.allocations,
+            hides_names: self.config.options.hide_names,
             ignored_names: &self.config.options.ignore_processes,
             now: now.instant,
         };

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use super::NodeState;
 use super::driver::Driver;
-use crate::api::gpu_node::Phase;
+use crate::api::gpu_node::{Holder, Phase};
 use crate::gpu::ResourceName;
+use crate::node::allocations::Allocation;
 use crate::node::config::OccupancyMode;
 use crate::node::device::{Device, Standing};
 use crate::node::labels;
@@ -96,6 +97,7 @@ impl NodeState {
     fn add_condition(&self, device: &mut Device, mislabelled: &BTreeSet<ResourceName>) {
         let overlapping = self.allocations.all.iter().filter(|allocation| device.overlaps(&allocation.device.uuid));
         device.allocations = overlapping.cloned().collect();
+        device.holders = device.allocations.iter().map(|allocation| self.shown_holder(allocation)).collect();
         // The holder of a GPU that overlaps it may be running anything there.
         if device.allocations.iter().all(|allocation| allocation.device.uuid == *device.uuid()) {
             device.strays = self.occupancy.strays(device.uuid());
@@ -104,6 +106,14 @@ impl NodeState {
         device.unavailable = self.why_unavailable(device, mislabelled);
         device.fault = self.faulty(device);
         device.standing = self.standing(device);
+    }
+
+    fn shown_holder(&self, allocation: &Allocation) -> Holder {
+        if self.config.options.hide_names {
+            Holder::hidden(allocation.pod_uid.clone())
+        } else {
+            allocation.holder.clone()
+        }
     }
 
     fn standing(&self, device: &Device) -> Standing {

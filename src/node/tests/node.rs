@@ -68,7 +68,7 @@ pub fn allocation(pod: &str, id: &str) -> Allocation {
     Allocation {
         device: DeviceId::parse(id).unwrap(),
         resource: GPU.into(),
-        holder: Holder { namespace: "ns".into(), pod: pod.into(), container: "main".into(), task: None },
+        holder: Holder { namespace: "ns".into(), pod: pod.into(), container: "main".into(), ..Holder::default() },
         pod_uid: Some(pod.into()),
     }
 }

@@ -1,7 +1,7 @@
 //! When a process makes its GPU occupied.
 
 use super::node::*;
-use crate::api::gpu_node::State;
+use crate::api::gpu_node::{Holder, State};
 use crate::gpu::{Process, Readings};
 use crate::node::allocations::PodSummary;
 use crate::node::{Allocation, Allocations, HostProcess, Input, Processes};
@@ -164,4 +164,14 @@ fn a_processs_pod_is_read_from_its_cgroup_under_either_driver() {
         assert_eq!(HostProcess::new(None, Some(&cgroups)).pod_uid.as_deref(), Some(uid), "{cgroups}");
     }
     assert_eq!(HostProcess::new(None, Some("0::/user.slice/podman-1234.scope")).pod_uid, None);
+}
+
+#[test]
+fn where_names_are_hidden_a_stray_and_a_holder_have_only_their_pods_uid() {
+    let holder = Allocation { pod_uid: Some("1a2b".into()), ..allocation("secret", "GPU-1") };
+    let mut busy = Busy::new(&["--hide-names=true"], of_pod("secret")).given(allocations(vec![holder], false));
+    assert!(busy.seconds_until_occupied().is_some());
+    assert_eq!(busy.stray(), "a process (pid 7, 1000 MiB, hidden pod task)");
+    let reported = crate::node::status::gpu_node(&busy.node.snapshot());
+    assert_eq!(reported.gpus[1].holders, [Holder::hidden(Some("1a2b".into()))]);
 }
