@@ -158,6 +158,9 @@ pub enum State {
     Occupied,
     Unhealthy,
     Cordoned,
+    /// This and the next are the Node's doing. Only `gpuslot status` gives them.
+    Reserved,
+    Drained,
     /// Also what another release's state reads as.
     #[default]
     #[serde(other)]
@@ -226,6 +229,7 @@ impl<'de> Deserialize<'de> for GpuNodeStatus {
 }
 
 impl State {
+    /// Those that a plugin reports.
     pub const ALL: [Self; 6] =
         [Self::Free, Self::Allocated, Self::Occupied, Self::Unhealthy, Self::Cordoned, Self::Unknown];
 }

@@ -11,6 +11,7 @@ use super::connection::{has_code, list};
 use super::hidden_names;
 use crate::api::gpu_node::{GpuNode, GpuNodeStatus, GpuStatus, Phase, State};
 use crate::k8s::node::Node;
+use crate::k8s::taints;
 
 /// By node name. A plugin makes its `GpuNode` a moment before it first reports, and is `None` meanwhile.
 pub type Reports = BTreeMap<String, Option<GpuNodeStatus>>;
@@ -40,6 +41,8 @@ pub enum Doubt {
     PluginDead,
     #[display("the node is unschedulable")]
     NodeUnschedulable,
+    #[display("the node has the taint {_0}")]
+    NodeInTrouble(&'static str),
 }
 
 /// What a new pod can get of one node's GPUs under one resource name.
@@ -127,6 +130,6 @@ pub fn doubt(gpu: &GpuStatus, phase: Phase, node: Option<&Node>) -> Option<Doubt
     } else if node.spec.unschedulable {
         Some(Doubt::NodeUnschedulable)
     } else {
-        None
+        taints::trouble(&node.spec.taints).map(Doubt::NodeInTrouble)
     }
 }

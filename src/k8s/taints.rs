@@ -5,6 +5,15 @@ use k8s_openapi::api::core::v1::{Taint, Toleration};
 /// Taints under this prefix come and go with the node's condition.
 const CONDITION_PREFIX: &str = "node.kubernetes.io/";
 
+/// Those of a node that is ready, and takes no new pod all the same. Memory pressure stops only pods that request none.
+const TROUBLES: [&str; 3] =
+    ["node.kubernetes.io/disk-pressure", "node.kubernetes.io/pid-pressure", "node.kubernetes.io/network-unavailable"];
+
+/// The key of a taint that keeps new pods off the node until it has recovered.
+pub fn trouble(taints: &[Taint]) -> Option<&'static str> {
+    TROUBLES.into_iter().find(|key| taints.iter().any(|taint| taint.key == *key))
+}
+
 /// The first taint that keeps a pod with these tolerations off the node for good.
 pub fn untolerated<'a>(taints: &'a [Taint], tolerations: &[Toleration]) -> Option<&'a Taint> {
     let is_tolerated = |taint: &Taint| tolerations.iter().any(|toleration| tolerates(toleration, taint));

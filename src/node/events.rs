@@ -69,7 +69,7 @@ impl EventRecorder {
 
     fn record_device(&mut self, device: &Device) -> Option<Event> {
         let event = match device.state() {
-            State::Unknown => return None,
+            State::Unknown | State::Reserved | State::Drained => return None,
             State::Free | State::Allocated => {
                 self.out.remove(device.uuid())?;
                 return Some(Event::normal("GPUAvailable", format!("{} is back in service", name(device))));

@@ -3,6 +3,7 @@
 mod doctor;
 mod doctor_pod;
 mod held;
+mod states;
 mod unguarded;
 
 use serde_json::json;

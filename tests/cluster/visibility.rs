@@ -1,6 +1,7 @@
 //! `gpuslot status`, occupied GPUs and metrics.
 
 mod hidden_names;
+mod states;
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
@@ -125,7 +126,7 @@ fn a_gpu_that_no_pod_could_get_is_never_shown_as_free() {
     let mut shown = BufReader::new(watch.stdout.take().unwrap()).lines().map(Result::unwrap);
     assert!(shown.any(|line| line.ends_with("free")));
     lab.change("cordon mixed", "uncordon mixed");
-    assert!(shown.any(|line| line.ends_with("unknown  the node is unschedulable")));
+    assert!(shown.any(|line| line.ends_with("drained  the node is unschedulable")));
     words("kill", &watch.id().to_string()).ok();
     watch.wait().unwrap();
     kubectl("uncordon mixed").ok();

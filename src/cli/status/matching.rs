@@ -1,5 +1,6 @@
 //! Which GPUs a type or a pod asks for, by admission's rules.
 
+use k8s_openapi::api::core::v1::Toleration;
 use kube::ResourceExt;
 
 use crate::admission::annotations::is_request;
@@ -40,11 +41,17 @@ impl<'a> Types<'a> {
 
     /// A node that cannot be read is taken to have no labels.
     pub fn include(&self, gpu: &GpuStatus, node: Option<&Node>) -> bool {
-        if self.alternatives.is_empty() {
-            return true;
-        }
+        self.alternatives.is_empty() || self.that_mean(gpu, node).next().is_some()
+    }
+
+    /// What admission gives a pod that asks for this GPU by these types.
+    pub fn tolerations_for(&self, gpu: &GpuStatus, node: &Node) -> Vec<Toleration> {
+        self.that_mean(gpu, Some(node)).flat_map(|alternative| alternative.tolerations.clone()).collect()
+    }
+
+    fn that_mean(&self, gpu: &GpuStatus, node: Option<&Node>) -> impl Iterator<Item = &Alternative> {
         let offer = Offer::of(gpu);
-        self.alternatives.iter().any(|alternative| {
+        self.alternatives.iter().filter(move |alternative| {
             let is_on_its_nodes = !goes_by_node(alternative, &offer) || selects(alternative, node);
             is_on_its_nodes && self.fits(alternative, &offer)
         })

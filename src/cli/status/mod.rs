@@ -6,6 +6,7 @@ mod matching;
 mod reference;
 mod report;
 mod sources;
+mod states;
 mod summary;
 mod table;
 mod watch;

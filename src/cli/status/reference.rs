@@ -82,7 +82,7 @@ fn it_has_every_field_that_status_prints_and_no_other() {
 
 #[test]
 fn it_has_every_state_and_every_phase_that_a_plugin_writes() {
-    for state in State::ALL {
+    for state in State::ALL.into_iter().chain([State::Reserved, State::Drained]) {
         assert!(section("A GPU").contains(&format!("`{state}`")), "{state}");
     }
     let mut phases = documented("Status", "| Phase");

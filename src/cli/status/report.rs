@@ -7,11 +7,11 @@ use serde_with::skip_serializing_none;
 
 use super::matching::Types;
 use super::sources::Sources;
+use super::states::NewPod;
 use super::summary::{Tally, TypeSummary};
-use crate::api::gpu_node::{GpuNodeStatus, GpuStatus, Problem, State};
-use crate::cli::reports::{Room, doubt, pools};
+use crate::api::gpu_node::{GpuNodeStatus, GpuStatus, Problem};
+use crate::cli::reports::{Room, pools};
 use crate::gpu::{GpuType, Usage};
-use crate::k8s::node::Node;
 
 const MIB: i64 = 1 << 20;
 
@@ -64,12 +64,13 @@ impl Report {
     pub fn new(mut sources: Sources, filter: &Filter) -> Self {
         let reports = std::mem::take(&mut sources.reports);
         let wanted_types = Types::new(&filter.types, &sources.installation);
+        let new_pod = NewPod::new(&sources.installation, None);
         let mut tally = Tally::default();
         let mut rows = Vec::new();
         let mut nodes = Vec::new();
         for (name, mut status) in reports {
             let node = sources.nodes.get(&name);
-            mark_doubtful_gpus(&mut status, node);
+            new_pod.correct(&mut status, node);
             let is_wanted = |gpu: &GpuStatus| wanted_types.include(gpu, node);
             tally.add_node(&name, &status.gpus, is_wanted);
             nodes.push(NodeSummary::new(&name, &status, &sources));
@@ -82,21 +83,6 @@ impl Report {
             }
         }
         Self { gpus: rows, types: tally.into_summaries(&sources), nodes, omitted: sources.omitted }
-    }
-}
-
-/// A dead plugin leaves its last status behind, so a GPU in service is checked against its Node.
-fn mark_doubtful_gpus(status: &mut GpuNodeStatus, node: Option<&Node>) {
-    for gpu in &mut status.gpus {
-        if matches!(gpu.state, State::Free | State::Allocated)
-            && let Some(doubt) = doubt(gpu, status.phase, node)
-        {
-            gpu.state = State::Unknown;
-            gpu.reason = Some(doubt.to_string());
-            if gpu.free_replicas.is_some() {
-                gpu.free_replicas = Some(0);
-            }
-        }
     }
 }
 

@@ -159,8 +159,8 @@ fn gibibytes(mib: Option<u64>) -> String {
 fn style_of(state: State) -> Style {
     match state {
         State::Free => AnsiColor::Green.on_default(),
-        State::Allocated => Style::new(),
+        State::Allocated | State::Reserved => Style::new(),
         State::Unhealthy => AnsiColor::Red.on_default(),
-        State::Occupied | State::Cordoned | State::Unknown => AnsiColor::Yellow.on_default(),
+        State::Occupied | State::Cordoned | State::Drained | State::Unknown => AnsiColor::Yellow.on_default(),
     }
 }
