@@ -55,6 +55,7 @@ pub struct Spec {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct PodSet {
+    pub name: String,
     pub count: u32,
     pub template: PodTemplate,
 }
@@ -64,6 +65,15 @@ pub struct PodSet {
 struct Status {
     conditions: Vec<Condition>,
     admission_checks: Vec<Check>,
+    reclaimable_pods: Vec<FinishedPods>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct FinishedPods {
+    /// Of their pod set.
+    name: String,
+    count: u32,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -114,10 +124,21 @@ async fn is_absent(client: &Client) -> bool {
 impl Workload {
     /// What its user made, as in `job/train`. A group of pods has no one owner, and goes by its own name.
     pub fn owner(&self) -> String {
-        match self.metadata.owner_references.as_slice() {
-            [owner] => format!("{}/{}", owner.kind.to_lowercase(), owner.name),
-            _ => format!("workload/{}", self.metadata.name),
+        let owners = self.metadata.owner_references.as_slice();
+        match (owners.iter().find(|owner| owner.kind != "Pod"), owners) {
+            (Some(owner), _) | (None, [owner]) => format!("{}/{}", owner.kind.to_lowercase(), owner.name),
+            (None, _) => format!("workload/{}", self.metadata.name),
         }
+    }
+
+    /// Its pod sets, less the pods that had finished before it was evicted.
+    pub fn into_unfinished_pods(self) -> Vec<PodSet> {
+        let mut sets = self.spec.pod_sets;
+        for set in &mut sets {
+            let finished = self.status.reclaimable_pods.iter().find(|finished| finished.name == set.name);
+            set.count = set.count.saturating_sub(finished.map_or(0, |finished| finished.count));
+        }
+        sets
     }
 
     pub fn is_admitted(&self) -> bool {

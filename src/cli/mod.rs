@@ -8,14 +8,18 @@ mod explain;
 mod fit;
 mod hidden_names;
 mod installation;
-#[allow(dead_code)]
 mod kueue;
 mod kueue_objects;
 mod manifests;
+mod options;
 mod pages;
+mod queue;
+#[cfg(test)]
+mod reference;
 mod reports;
 mod status;
 mod terminal;
+mod waiting;
 
 use std::io;
 use std::process::ExitCode;
@@ -34,6 +38,8 @@ const CANNOT_RUN: u8 = 2;
 pub enum Command {
     /// List every GPU: what it is, whether it is free, and who has it
     Status(status::Arguments),
+    /// List what waits for GPUs: who, what, since when and why
+    Queue(queue::Arguments),
     /// Show what the webhook would do with a manifest, and who decides what
     Explain(explain::Arguments),
     /// Check the installation, or say why a pod, workload or node has no GPU
@@ -87,6 +93,7 @@ async fn dispatch(command: Command, definition: fn() -> clap::Command) -> Result
         Command::Doctor(arguments) => return doctor::run(arguments).await,
         Command::Cordon(arguments) => return cordon::cordon(arguments).await,
         Command::Status(arguments) => status::run(arguments).await?,
+        Command::Queue(arguments) => queue::run(arguments).await?,
         Command::Uncordon(target) => cordon::uncordon(target).await?,
         Command::Kueue(arguments) => kueue::run(arguments).await?,
         Command::Completions { shell } => terminal::print(&completions::script(shell, definition())?)?,

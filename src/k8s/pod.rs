@@ -84,6 +84,11 @@ fn amount_in(amounts: &Labels, resource: &str) -> Option<f64> {
     quantity(amounts.get(resource)?)
 }
 
+/// The workflow task that a pod with these labels runs.
+pub fn task_of(labels: &Labels) -> Option<&String> {
+    TASK_LABELS.iter().find_map(|key| labels.get(*key))
+}
+
 impl Pod {
     pub fn has_ended(&self) -> bool {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
@@ -94,7 +99,7 @@ impl Pod {
     }
 
     pub fn task(&self) -> Option<&String> {
-        TASK_LABELS.iter().find_map(|key| self.labels().get(*key))
+        task_of(self.labels())
     }
 
     pub fn required_terms(&self) -> &[Value] {

@@ -42,6 +42,9 @@ fn it_does_not_mean_their_slices_or_shares_or_gpus_under_another_resource() {
 #[test]
 fn a_pod_that_asks_for_such_a_type_waits_for_the_cards_of_those_nodes() {
     let cluster = cluster_with_pools();
+    for node in ["fast", "small", "stray", "t4"] {
+        cluster.add_pool(node, "nvidia.com/gpu", 1);
+    }
     cluster.add_pod("waiting", "fast", json!({"nodeSelector": {"pool": "fast"}}));
     let types = cluster.json("status")["types"].take();
     let waiting: Vec<_> =

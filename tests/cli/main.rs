@@ -12,6 +12,7 @@ mod kueue;
 mod later_gpu_nodes;
 mod later_policies;
 mod pools;
+mod queue;
 mod status;
 mod values;
 #[path = "../common/wait.rs"]

@@ -18,6 +18,7 @@ fn busy_cluster() -> Cluster {
     cluster.add_node("a", json!({}), &[gpu("10", "L4"), gpu("9", "L4"), held]);
     let shares = json!({"resource": "nvidia.com/gpu.shared", "replicas": 3, "freeReplicas": 2, "state": "allocated"});
     cluster.add_node("b", json!({}), &[gpu("0", "L4"), gpu("1", "A10"), merged(gpu("2", "A10"), shares)]);
+    cluster.add_pool("a", "nvidia.com/gpu", 3);
     cluster.add_pod("running", "l4", json!({"nodeName": "a"}));
     cluster.add_pod("waiting", "l4", json!({}));
     cluster.add_pod("misplaced", "l4", json!({"nodeSelector": {"zone": "none"}}));
@@ -63,7 +64,7 @@ fn what_the_user_may_not_read_is_left_out_with_a_note() {
     cluster.api.fail("/pods", 403);
     assert_eq!(cluster.rows("a"), ["a/2 unknown", "a/9 unknown", "a/10 unknown"]);
     let expected = "\
-note: you may not list nodes, so no GPU is shown as free
+note: you may not list nodes, so no GPU is shown as free and no pod as waiting
 note: you may not list all pods, so waiting pods and free CPU and memory are left out
 ";
     assert_eq!(cluster.run("status").err, expected);

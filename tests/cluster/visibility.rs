@@ -1,6 +1,7 @@
-//! `gpuslot status`, occupied GPUs and metrics.
+//! `gpuslot status` and `queue`, occupied GPUs and metrics.
 
 mod hidden_names;
+mod queue;
 mod states;
 
 use std::collections::BTreeSet;

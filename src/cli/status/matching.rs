@@ -1,16 +1,12 @@
-//! Which GPUs a type or a pod asks for, by admission's rules.
+//! Which GPUs a type asks for, by admission's rules.
 
 use k8s_openapi::api::core::v1::Toleration;
-use kube::ResourceExt;
 
-use crate::admission::annotations::is_request;
 use crate::admission::policy::Alternative;
-use crate::admission::request::Request;
 use crate::api::gpu_node::GpuStatus;
 use crate::cli::installation::Installation;
 use crate::gpu::{Card, GpuType};
 use crate::k8s::node::Node;
-use crate::k8s::pod::Pod;
 
 /// Some GPU types, with the policy's declared types spelt out. No type at all stands for any GPU.
 pub struct Types<'a> {
@@ -19,8 +15,7 @@ pub struct Types<'a> {
 }
 
 /// What a request can tell of a GPU, apart from its node.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Offer {
+struct Offer {
     /// `None` where it is not advertised.
     resource: Option<String>,
     card: Card,
@@ -28,7 +23,7 @@ pub struct Offer {
 }
 
 impl Offer {
-    pub fn of(gpu: &GpuStatus) -> Self {
+    fn of(gpu: &GpuStatus) -> Self {
         Self { resource: gpu.resource.clone(), card: gpu.card(), shared: gpu.replicas.is_some() }
     }
 }
@@ -57,10 +52,6 @@ impl<'a> Types<'a> {
         })
     }
 
-    fn include_on_some_node(&self, offer: &Offer) -> bool {
-        self.alternatives.is_empty() || self.alternatives.iter().any(|alternative| self.fits(alternative, offer))
-    }
-
     /// Whether a request for this alternative could get such a GPU, if it is on the right node.
     fn fits(&self, alternative: &Alternative, offer: &Offer) -> bool {
         let hardware = &alternative.hardware;
@@ -81,21 +72,4 @@ fn goes_by_node(alternative: &Alternative, offer: &Offer) -> bool {
 
 fn selects(alternative: &Alternative, node: Option<&Node>) -> bool {
     node.is_some_and(|node| alternative.node_selector.iter().all(|(key, value)| node.labels().get(key) == Some(value)))
-}
-
-/// Whether the pod asks for such a GPU. Its affinity, which says on which nodes, is not looked at.
-pub fn asks_for(pod: &Pod, offer: &Offer, installation: &Installation) -> bool {
-    let asks_for_resource = offer.resource.as_ref().is_some_and(|resource| pod.requested(resource) > 0.0);
-    if !asks_for_resource {
-        return false;
-    }
-    let annotations = pod.annotations().iter().filter(|(key, _)| is_request(key));
-    let requests: Vec<Request> = annotations.filter_map(|(_, text)| text.parse().ok()).collect();
-    requests.is_empty() || requests.iter().any(|request| would_take(request, offer, installation))
-}
-
-fn would_take(request: &Request, offer: &Offer, installation: &Installation) -> bool {
-    // A GpuNode does not tell the compute capability.
-    let has_memory = Request { capability: None, ..request.clone() }.is_satisfied_by(&offer.card);
-    !request.is_none() && has_memory && Types::new(&request.types, installation).include_on_some_node(offer)
 }

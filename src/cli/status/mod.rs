@@ -2,8 +2,6 @@
 
 mod live;
 mod matching;
-#[cfg(test)]
-mod reference;
 mod report;
 mod sources;
 mod states;
@@ -12,13 +10,14 @@ mod table;
 mod watch;
 
 use anyhow::{Context, Error, Result};
-use clap::ValueEnum;
 use kube::Client;
 
 use super::connection::Connection;
+use super::options::Format;
 use super::terminal;
 use crate::admission::request::parse_types;
-use report::{Filter, Report};
+use report::Filter;
+pub use report::Report;
 use sources::{Scope, Sources};
 use table::Columns;
 
@@ -45,13 +44,6 @@ pub struct Arguments {
     output: Option<Format>,
     #[command(flatten)]
     connection: Connection,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
-    Wide,
-    Json,
-    Yaml,
 }
 
 /// What one look at the cluster prints.

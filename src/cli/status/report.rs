@@ -82,7 +82,7 @@ impl Report {
                 rows.push(Row { node: name.clone(), gpu, live: None });
             }
         }
-        Self { gpus: rows, types: tally.into_summaries(&sources), nodes, omitted: sources.omitted }
+        Self { gpus: rows, types: tally.summaries(&sources), nodes, omitted: sources.omitted }
     }
 }
 

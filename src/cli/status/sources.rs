@@ -6,17 +6,18 @@ use anyhow::{Context, Result, ensure};
 use kube::Client;
 use kube::api::ListParams;
 
+use crate::admission::catalog::Catalog;
 use crate::api::gpu_node::GpuNodeStatus;
 use crate::cli::connection::{if_allowed, list};
 use crate::cli::hidden_names::has_hidden_holder;
 use crate::cli::installation::Installation;
+use crate::cli::pages;
 use crate::cli::reports::{self, Reports};
 use crate::cli::terminal::step_and_cause;
+use crate::cli::waiting::{self, Waiter, Waiting};
 use crate::k8s::node::Node;
 use crate::k8s::pod::{LIVE_PODS, Pod};
 use crate::text::quoted;
-
-const UNPLACED_PODS: &str = "status.phase=Pending,spec.nodeName=";
 
 /// How much of the cluster to read.
 pub struct Scope<'a> {
@@ -32,8 +33,10 @@ pub struct Sources {
     pub reports: BTreeMap<String, GpuNodeStatus>,
     /// By name. Empty where the user may not list them.
     pub nodes: HashMap<String, Node>,
-    /// `None` where the user may not list them.
-    pub unplaced_pods: Option<Vec<Pod>>,
+    /// Of those nodes. `None` where the user may not list them.
+    pub catalog: Option<Catalog>,
+    /// `None` where the user may not list the pods.
+    pub waiters: Option<Vec<Waiter>>,
     /// By node name. `None` unless they were asked for, and the user may list them.
     pub placed_pods: Option<HashMap<String, Vec<Pod>>>,
     /// The default where there is none, or it cannot be read.
@@ -45,10 +48,11 @@ pub struct Sources {
 impl Sources {
     /// Does without what the user may not read, but for the `GpuNode`s, and the Nodes that a selector needs.
     pub async fn read(client: &Client, scope: &Scope<'_>) -> Result<Self> {
-        let (reports, nodes, pods, installation) = tokio::join!(
+        let (reports, nodes, waiting, placed_pods, installation) = tokio::join!(
             reports::read(client),
             read_nodes(client, scope),
-            read_pods(client, scope),
+            waiting::read(client, None),
+            read_placed_pods(client, scope),
             Installation::read_quietly(client),
         );
         let reports =
@@ -57,14 +61,16 @@ impl Sources {
         let mut sources = Self {
             reports: only_named(reports, scope.nodes)?,
             nodes: HashMap::new(),
-            unplaced_pods: None,
+            catalog: None,
+            waiters: None,
             placed_pods: None,
             installation: Installation::default(),
             omitted: Vec::new(),
         };
-        sources.add_nodes(nodes, scope);
-        sources.add_pods(pods.context("cannot list the pods")?, scope);
         sources.add_installation(installation);
+        sources.add_nodes(nodes, scope);
+        sources.add_waiting(if_allowed(waiting).context("cannot list the pods")?);
+        sources.placed_pods = placed_pods.context("cannot list the pods")?;
         if sources.reports.values().flat_map(|report| &report.gpus).any(has_hidden_holder) {
             sources.omitted.push("this site hides the names of pods that you may not list".into());
         }
@@ -86,30 +92,23 @@ impl Sources {
 
     fn add_nodes(&mut self, nodes: Option<Vec<Node>>, scope: &Scope) {
         let Some(nodes) = nodes else {
-            self.omitted.push("you may not list nodes, so no GPU is shown as free".into());
+            self.omitted.push("you may not list nodes, so no GPU is shown as free and no pod as waiting".into());
             return;
         };
+        self.catalog = Some(Catalog::of(&nodes, &self.installation.settings));
         self.nodes = nodes.into_iter().map(|node| (node.name().to_owned(), node)).collect();
         if scope.selector.is_some() {
             self.reports.retain(|name, _| self.nodes.contains_key(name));
         }
     }
 
-    fn add_pods(&mut self, pods: Option<Vec<Pod>>, scope: &Scope) {
-        let Some(pods) = pods else {
+    fn add_waiting(&mut self, waiting: Option<Waiting>) {
+        let Some(Waiting { waiters, omitted }) = waiting else {
             self.omitted.push("you may not list all pods, so waiting pods and free CPU and memory are left out".into());
             return;
         };
-        let mut unplaced = Vec::new();
-        let mut placed = HashMap::<String, Vec<Pod>>::new();
-        for pod in pods {
-            match pod.spec.node_name.clone() {
-                Some(node) => placed.entry(node).or_default().push(pod),
-                None => unplaced.push(pod),
-            }
-        }
-        self.unplaced_pods = Some(unplaced);
-        self.placed_pods = scope.with_placed_pods.then_some(placed);
+        self.waiters = Some(waiters);
+        self.omitted.extend(omitted);
     }
 }
 
@@ -120,9 +119,19 @@ async fn read_nodes(client: &Client, scope: &Scope<'_>) -> kube::Result<Option<V
     }
 }
 
-async fn read_pods(client: &Client, scope: &Scope<'_>) -> kube::Result<Option<Vec<Pod>>> {
-    let fields = if scope.with_placed_pods { LIVE_PODS } else { UNPLACED_PODS };
-    if_allowed(list(client, ListParams::default().fields(fields)).await)
+async fn read_placed_pods(client: &Client, scope: &Scope<'_>) -> kube::Result<Option<HashMap<String, Vec<Pod>>>> {
+    if !scope.with_placed_pods {
+        return Ok(None);
+    }
+    let Some(pods) = if_allowed(pages::pods::<Pod>(client, None, &format!("spec.nodeName!=,{LIVE_PODS}")).await)?
+    else {
+        return Ok(None);
+    };
+    let mut by_node = HashMap::<String, Vec<Pod>>::new();
+    for pod in pods {
+        by_node.entry(pod.spec.node_name.clone().unwrap_or_default()).or_default().push(pod);
+    }
+    Ok(Some(by_node))
 }
 
 /// All of them where no name is given. Fails on a name that has no report.

@@ -1,17 +1,21 @@
 //! For each type of GPU: how many are free, the largest request that fits now, and the pods that wait.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use super::matching::{Offer, asks_for};
 use super::sources::Sources;
+use crate::admission::Site;
+use crate::admission::catalog::Catalog;
+use crate::admission::fit::{Needs, Obstacle};
 use crate::api::gpu_node::GpuStatus;
+use crate::cli::installation::Installation;
 use crate::cli::reports::{Room, pools};
+use crate::cli::waiting::{Alike, Hold};
 use crate::gpu::Card;
-use crate::k8s::affinity::Selection;
-use crate::k8s::pod::Pod;
+use crate::k8s::affinity::Selectable;
 
 #[skip_serializing_none]
 #[derive(Serialize)]
@@ -24,18 +28,20 @@ pub struct TypeSummary {
     pub free: u32,
     pub total: u32,
     pub largest_request: u32,
-    pub waiting_pods: Option<usize>,
+    pub waiting_pods: Option<u64>,
 }
 
 /// Counts GPUs, a node at a time.
 #[derive(Default)]
 pub struct Tally {
     counts: BTreeMap<Key, Count>,
+    /// By node, and then by resource name.
+    types: HashMap<String, HashMap<String, BTreeSet<Key>>>,
     /// A large cluster has thousands of GPUs, and a few kinds of card.
     type_names: BTreeMap<Card, String>,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
     type_name: String,
     shared: bool,
@@ -46,8 +52,6 @@ struct Count {
     free: u32,
     total: u32,
     largest_request: u32,
-    offers: BTreeSet<Offer>,
-    nodes: BTreeSet<String>,
 }
 
 impl Tally {
@@ -67,12 +71,13 @@ impl Tally {
 
     fn add_gpu(&mut self, node: &str, gpu: &GpuStatus, largest_request: u32) {
         let key = Key { type_name: self.type_name(gpu), shared: gpu.replicas.is_some() };
+        if let Some(resource) = &gpu.resource {
+            self.types.entry(node.into()).or_default().entry(resource.clone()).or_default().insert(key.clone());
+        }
         let count = self.counts.entry(key).or_default();
         count.total += gpu.replicas.unwrap_or(1);
         count.free += gpu.free_devices();
         count.largest_request = count.largest_request.max(largest_request);
-        count.nodes.insert(node.into());
-        count.offers.insert(Offer::of(gpu));
     }
 
     fn type_name(&mut self, gpu: &GpuStatus) -> String {
@@ -81,42 +86,56 @@ impl Tally {
     }
 
     /// In the order of their names.
-    pub fn into_summaries(self, sources: &Sources) -> Vec<TypeSummary> {
+    pub fn summaries(&self, sources: &Sources) -> Vec<TypeSummary> {
+        let waiting = self.waiting_pods(sources);
         let mut summaries = Vec::new();
-        for (key, count) in self.counts {
+        for (key, count) in &self.counts {
             summaries.push(TypeSummary {
-                r#type: key.type_name,
+                r#type: key.type_name.clone(),
                 shared: key.shared,
                 free: count.free,
                 total: count.total,
                 largest_request: count.largest_request,
-                waiting_pods: sources.unplaced_pods.as_ref().map(|pods| count.waiting_among(pods, sources)),
+                waiting_pods: waiting.as_ref().map(|by_type| by_type.get(key).copied().unwrap_or(0)),
             });
         }
         summaries
     }
-}
 
-impl Count {
-    /// How many of these pods ask for this type, and select a node that has it.
-    fn waiting_among(&self, pods: &[Pod], sources: &Sources) -> usize {
-        // A workflow's pods select alike, so the nodes are searched once for all of them.
-        let mut pods_by_selection = BTreeMap::<Selection, usize>::new();
-        for pod in pods {
-            if self.offers.iter().any(|offer| asks_for(pod, offer, &sources.installation)) {
-                let selection = Selection::new(pod.spec.node_selector.as_ref(), pod.required_terms());
-                *pods_by_selection.entry(selection).or_default() += 1;
+    /// `None` unless both the pods and the nodes were read.
+    fn waiting_pods(&self, sources: &Sources) -> Option<BTreeMap<&Key, u64>> {
+        let Installation { settings, policy, .. } = &sources.installation;
+        let site = Site { settings, policy, catalog: sources.catalog.as_ref()? };
+        let mut by_type = BTreeMap::new();
+        let (mut unqueued, mut queued) = (Alike::default(), Alike::default());
+        for waiter in sources.waiters.as_ref()? {
+            let (is_queued, alike) = match waiter.hold {
+                Hold::Scheduler(_) => (false, &mut unqueued),
+                Hold::Gates(_) | Hold::Kueue(_) => (true, &mut queued),
+                Hold::Inactive => continue,
+            };
+            for set in &waiter.pod_sets {
+                let needs = Needs::of(&set.template, &site);
+                if let Some(key) =
+                    alike.answer(&set.template, &needs, || self.type_for(&needs, is_queued, site.catalog))
+                {
+                    *by_type.entry(*key).or_default() += u64::from(set.count);
+                }
             }
         }
-        pods_by_selection.retain(|selection, _| self.has_node_for(selection, sources));
-        pods_by_selection.values().sum()
+        Some(by_type)
     }
 
-    /// A node that cannot be read is taken to be selected.
-    fn has_node_for(&self, selection: &Selection, sources: &Sources) -> bool {
-        self.nodes.iter().any(|name| match sources.nodes.get(name) {
-            Some(node) => selection.obstacle(node).is_none(),
-            None => true,
-        })
+    /// Of the types on which a pod could run, the one with most GPUs, since that is the likeliest to come free.
+    fn type_for(&self, needs: &Needs, is_queued: bool, catalog: &Catalog) -> Option<&Key> {
+        let hosts = catalog.hosts().iter().filter(|host| match needs.obstacle(host) {
+            None | Some(Obstacle::Away(_)) => true,
+            // A queue may add the toleration when it admits the pod.
+            Some(Obstacle::Taint(_)) => is_queued,
+            Some(_) => false,
+        });
+        let nodes = hosts.filter_map(|host| self.types.get(host.host.node_name()));
+        let keys = nodes.flat_map(|node| needs.counts.keys().filter_map(|resource| node.get(resource)).flatten());
+        keys.min_by_key(|key| (key.shared, Reverse(self.counts[*key].total), *key))
     }
 }

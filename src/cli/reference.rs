@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
-use super::report::Report;
+use super::{queue, status};
 use crate::api::gpu_node::{GpuNodeSpec, GpuNodeStatus, GpuStatus, Phase, Problem, State};
 
 /// Paths such as `holders[].pod`.
@@ -76,8 +76,18 @@ fn it_has_every_field_of_a_gpu_node_and_no_other() {
 
 #[test]
 fn it_has_every_field_that_status_prints_and_no_other() {
-    let report = without_shared_tables(fields_of::<Report>(""), "gpus[].", "nodes[].problems[].");
+    let report = without_shared_tables(fields_of::<status::Report>(""), "gpus[].", "nodes[].problems[].");
     assert_documents("`gpuslot status -o json`", &report);
+}
+
+#[test]
+fn it_has_every_field_and_every_reason_that_queue_prints_and_no_other() {
+    let heading = "`gpuslot queue -o json`";
+    assert_documents(heading, &fields_of::<queue::Report>(""));
+    let schema = schema_of::<queue::Report>();
+    let reasons = schema["properties"]["waiting"]["items"]["properties"]["reason"]["enum"].as_array().unwrap();
+    let reasons: Fields = reasons.iter().map(|reason| reason.as_str().unwrap().into()).collect();
+    assert_eq!(documented(heading, "| Reason"), reasons);
 }
 
 #[test]
