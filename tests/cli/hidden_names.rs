@@ -64,3 +64,10 @@ fn each_hidden_holder_of_a_gpu_that_is_out_lowers_the_largest_request() {
     assert_eq!(report["types"][0]["largestRequest"], 1);
     assert_eq!(report["nodes"][0]["blockingPods"], json!(["hidden pod one", "hidden pod two"]));
 }
+
+#[test]
+fn a_user_of_several_namespaces_chooses_one_with_its_option() {
+    let cluster = shared_cluster();
+    cluster.api.fail("/v1/pods", 403);
+    assert_eq!(cluster.rows("-n other"), ["a/1 allocated", "a/2 occupied"]);
+}

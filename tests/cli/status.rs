@@ -92,3 +92,36 @@ fn a_pods_own_requests_replace_its_containers_and_its_overhead_is_added() {
     let node = cluster.json("status")["nodes"][0].take();
     assert_eq!([&node["freeMillicores"], &node["freeMemoryMiB"]], [4750, 15360]);
 }
+
+#[test]
+fn the_summary_has_no_rows_and_counts_their_states() {
+    let expected = "\
+TYPE          FREE    LARGEST REQUEST NOW  PODS WAITING  OTHER GPUS
+a10           1 of 1  0                    0
+a10 (shared)  2 of 3  2                    0             1 allocated
+l4            3 of 4  2                    1             1 allocated
+";
+    let cluster = busy_cluster();
+    assert_eq!(cluster.run("status --summary").out, expected);
+    let report = cluster.json("status --summary");
+    assert_eq!([&report["gpus"], &report["types"][2]["states"]], [&json!([]), &json!({"allocated": 1, "free": 3})]);
+    assert_eq!(cluster.run("status --summary --type t4").out, "No GPUs to show.\n");
+}
+
+#[test]
+fn a_namespace_narrows_the_rows_and_the_waiting_pods_and_needs_no_right_to_the_others() {
+    let cluster = busy_cluster();
+    let waiting = cluster.api.get("/api/v1/pods/waiting");
+    cluster.api.merge("/api/v1/namespaces/lab/pods/waiting", &waiting);
+    cluster.api.fail("/v1/pods", 403);
+    assert_eq!(cluster.rows("-n lab"), ["a/2 allocated"]);
+    assert_eq!(cluster.rows("-n other"), [""; 0]);
+    assert_eq!(cluster.run("status -n lab").err, "");
+    for (namespace, waiting) in [("lab", 1), ("other", 0)] {
+        let report = cluster.json(&format!("status -n {namespace} --type l4"));
+        assert_eq!([&report["types"][0]["free"], &report["types"][0]["waitingPods"]], [3, waiting]);
+        assert_eq!(report["omitted"], json!(["you may not list all pods, so free CPU and memory are left out"]));
+    }
+    cluster.api.fail("/other/pods", 403);
+    assert!(cluster.run("status -n other").err.contains("you may not list the pods of the namespace other"));
+}

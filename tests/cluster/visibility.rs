@@ -98,7 +98,7 @@ fn status_agrees_with_the_pods_as_they_come_and_go_and_after_a_plugin_restart() 
     assert!(table.ends_with("PODS WAITING\nh100 1 of 4 1 1\n") && !table.contains('\x1b'), "{table}");
     let free = gpuslot("status --free --type Tesla_M10 -o json").json();
     assert_eq!(free["gpus"].as_array().unwrap().len(), 1);
-    let summary = json!({"type": "m10", "shared": false, "free": 1, "total": 3, "largestRequest": 1, "waitingPods": 0});
+    let summary = json!({"type": "m10", "shared": false, "free": 1, "total": 3, "largestRequest": 1, "waitingPods": 0, "states": {"allocated": 2, "free": 1}});
     assert_eq!(free["types"], json!([summary]));
     let wide = squeezed(&gpuslot("status mixed -o wide --live").ok());
     assert!(wide.contains(&format!("allocated 0% 0Gi {} 0000:1d:00.0 ", Node::MIXED.machine().gpus[1].uuid)), "{wide}");

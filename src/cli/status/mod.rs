@@ -13,7 +13,7 @@ use anyhow::{Context, Error, Result};
 use kube::Client;
 
 use super::connection::Connection;
-use super::options::Format;
+use super::options::{Format, parse_namespace};
 use super::terminal;
 use crate::admission::request::parse_types;
 use report::Filter;
@@ -28,6 +28,12 @@ pub struct Arguments {
     /// Only nodes with these labels
     #[arg(short = 'l', long)]
     selector: Option<String>,
+    /// Only this namespace's GPUs and waiting pods. With --free, the GPUs that its pods can have
+    #[arg(short, long, value_parser = parse_namespace)]
+    namespace: Option<String>,
+    /// Only the counts for each type, and no row for each GPU
+    #[arg(long, conflicts_with_all = ["free", "live"])]
+    summary: bool,
     /// Only GPUs that can be had now
     #[arg(long)]
     free: bool,
@@ -72,17 +78,20 @@ async fn look(client: &Client, arguments: &Arguments) -> Result<Page> {
     let scope = Scope {
         nodes: &arguments.nodes,
         selector: arguments.selector.as_deref(),
-        // Only the plain table lacks a node's free CPU and memory.
-        with_placed_pods: arguments.output.is_some(),
+        namespace: arguments.namespace.as_deref(),
+        // A node's free CPU and memory are only in the wide rows, and in what scripts read.
+        with_placed_pods: arguments.output.is_some_and(|format| format != Format::Wide || !arguments.summary),
     };
     let sources = Sources::read(client, &scope).await?;
-    let mut report = Report::new(sources, &Filter { types, free: arguments.free });
+    let filter = Filter { types, namespace: scope.namespace, free: arguments.free, summary: arguments.summary };
+    let mut report = Report::new(sources, &filter);
     if arguments.live {
         live::add(client, &mut report).await;
     }
     let text = match arguments.output {
         Some(Format::Json) => terminal::json(&report)?,
         Some(Format::Yaml) => terminal::yaml(&report)?,
+        _ if arguments.summary => table::render_summary(&report)?,
         Some(Format::Wide) => table::render(&report, Columns { wide: true, live: arguments.live })?,
         None => table::render(&report, Columns { wide: false, live: arguments.live })?,
     };

@@ -15,11 +15,13 @@ use crate::gpu::{GpuType, Usage};
 
 const MIB: i64 = 1 << 20;
 
-pub struct Filter {
+pub struct Filter<'a> {
     /// Empty for all.
     pub types: Vec<GpuType>,
-    /// Leaves the other GPUs out of the rows, but not out of the counts.
+    /// This and the next two leave GPUs out of the rows, but not out of the counts.
+    pub namespace: Option<&'a str>,
     pub free: bool,
+    pub summary: bool,
 }
 
 #[derive(Serialize)]
@@ -64,7 +66,7 @@ impl Report {
     pub fn new(mut sources: Sources, filter: &Filter) -> Self {
         let reports = std::mem::take(&mut sources.reports);
         let wanted_types = Types::new(&filter.types, &sources.installation);
-        let new_pod = NewPod::new(&sources.installation, None);
+        let new_pod = NewPod::new(&sources.installation, filter.namespace);
         let mut tally = Tally::default();
         let mut rows = Vec::new();
         let mut nodes = Vec::new();
@@ -76,7 +78,7 @@ impl Report {
             nodes.push(NodeSummary::new(&name, &status, &sources));
 
             let mut shown = status.gpus;
-            shown.retain(|gpu| is_wanted(gpu) && (!filter.free || gpu.free_devices() > 0));
+            shown.retain(|gpu| is_wanted(gpu) && filter.has_row_for(gpu));
             shown.sort_by_cached_key(index_as_numbers);
             for gpu in shown {
                 rows.push(Row { node: name.clone(), gpu, live: None });
@@ -84,6 +86,20 @@ impl Report {
         }
         Self { gpus: rows, types: tally.summaries(&sources), nodes, omitted: sources.omitted }
     }
+}
+
+impl Filter<'_> {
+    fn has_row_for(&self, gpu: &GpuStatus) -> bool {
+        if self.free {
+            return gpu.free_devices() > 0;
+        }
+        !self.summary && self.namespace.is_none_or(|namespace| is_used_by(namespace, gpu))
+    }
+}
+
+fn is_used_by(namespace: &str, gpu: &GpuStatus) -> bool {
+    let mut straying = gpu.processes.iter().filter_map(|process| process.pod.as_ref()?.split_once('/'));
+    gpu.holders.iter().any(|holder| holder.namespace == namespace) || straying.any(|(own, _)| own == namespace)
 }
 
 /// So that 10 comes after 9, and the slice 3:1 after 3:0.

@@ -24,6 +24,8 @@ pub struct Scope<'a> {
     /// Empty for all.
     pub nodes: &'a [String],
     pub selector: Option<&'a str>,
+    /// Whose waiting pods. `None` for all.
+    pub namespace: Option<&'a str>,
     /// There are far more of these than of waiting pods.
     pub with_placed_pods: bool,
 }
@@ -49,9 +51,9 @@ impl Sources {
     /// Does without what the user may not read, but for the `GpuNode`s, and the Nodes that a selector needs.
     pub async fn read(client: &Client, scope: &Scope<'_>) -> Result<Self> {
         let (reports, nodes, waiting, placed_pods, installation) = tokio::join!(
-            reports::read(client),
+            reports::read_from(client, scope.namespace.unwrap_or(client.default_namespace())),
             read_nodes(client, scope),
-            waiting::read(client, None),
+            waiting::read(client, scope.namespace),
             read_placed_pods(client, scope),
             Installation::read_quietly(client),
         );
@@ -69,8 +71,8 @@ impl Sources {
         };
         sources.add_installation(installation);
         sources.add_nodes(nodes, scope);
-        sources.add_waiting(if_allowed(waiting).context("cannot list the pods")?);
         sources.placed_pods = placed_pods.context("cannot list the pods")?;
+        sources.add_waiting(if_allowed(waiting).context("cannot list the pods")?, scope);
         if sources.reports.values().flat_map(|report| &report.gpus).any(has_hidden_holder) {
             sources.omitted.push("this site hides the names of pods that you may not list".into());
         }
@@ -102,9 +104,17 @@ impl Sources {
         }
     }
 
-    fn add_waiting(&mut self, waiting: Option<Waiting>) {
+    fn add_waiting(&mut self, waiting: Option<Waiting>, scope: &Scope) {
+        if scope.namespace.is_some() && scope.with_placed_pods && self.placed_pods.is_none() {
+            self.omitted.push("you may not list all pods, so free CPU and memory are left out".into());
+        }
         let Some(Waiting { waiters, omitted }) = waiting else {
-            self.omitted.push("you may not list all pods, so waiting pods and free CPU and memory are left out".into());
+            self.omitted.push(match scope.namespace {
+                Some(name) => {
+                    format!("you may not list the pods of the namespace {name}, so waiting pods are left out")
+                }
+                None => "you may not list all pods, so waiting pods and free CPU and memory are left out".into(),
+            });
             return;
         };
         self.waiters = Some(waiters);

@@ -29,6 +29,8 @@ pub struct TypeSummary {
     pub total: u32,
     pub largest_request: u32,
     pub waiting_pods: Option<u64>,
+    /// How many GPUs are in each state.
+    pub states: BTreeMap<String, u32>,
 }
 
 /// Counts GPUs, a node at a time.
@@ -52,6 +54,7 @@ struct Count {
     free: u32,
     total: u32,
     largest_request: u32,
+    states: BTreeMap<String, u32>,
 }
 
 impl Tally {
@@ -77,6 +80,7 @@ impl Tally {
         let count = self.counts.entry(key).or_default();
         count.total += gpu.replicas.unwrap_or(1);
         count.free += gpu.free_devices();
+        *count.states.entry(gpu.state.to_string()).or_default() += 1;
         count.largest_request = count.largest_request.max(largest_request);
     }
 
@@ -97,6 +101,7 @@ impl Tally {
                 total: count.total,
                 largest_request: count.largest_request,
                 waiting_pods: waiting.as_ref().map(|by_type| by_type.get(key).copied().unwrap_or(0)),
+                states: count.states.clone(),
             });
         }
         summaries

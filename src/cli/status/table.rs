@@ -30,8 +30,20 @@ pub fn render(report: &Report, columns: Columns) -> Result<String> {
     }
     if !report.types.is_empty() {
         page.push('\n');
-        page += &type_table(&report.types).render()?;
+        page += &type_table(&report.types, false).render()?;
     }
+    Ok(page + &remarks(report))
+}
+
+/// Without the rows, so it counts their states.
+pub fn render_summary(report: &Report) -> Result<String> {
+    let page =
+        if report.types.is_empty() { "No GPUs to show.\n".into() } else { type_table(&report.types, true).render()? };
+    Ok(page + &remarks(report))
+}
+
+fn remarks(report: &Report) -> String {
+    let mut page = String::new();
     let blocked: Vec<_> = report.nodes.iter().filter(|node| !node.blocking_pods.is_empty()).collect();
     if !blocked.is_empty() {
         page.push('\n');
@@ -46,7 +58,7 @@ pub fn render(report: &Report, columns: Columns) -> Result<String> {
         page.push('\n');
         line(&mut page, &format!("`gpuslot doctor` has more to say of {}.", some_of(&troubled)));
     }
-    Ok(page)
+    page
 }
 
 fn gpu_table(report: &Report, columns: Columns) -> Table {
@@ -134,18 +146,28 @@ fn holder_name(holder: &Holder) -> String {
     }
 }
 
-fn type_table(summaries: &[TypeSummary]) -> Table {
-    let mut table = Table::new("", &["TYPE", "FREE", "LARGEST REQUEST NOW", "PODS WAITING"]);
+fn type_table(summaries: &[TypeSummary], with_states: bool) -> Table {
+    let mut headings = vec!["TYPE", "FREE", "LARGEST REQUEST NOW", "PODS WAITING"];
+    headings.extend(with_states.then_some("OTHER GPUS"));
+    let mut table = Table::new("", &headings);
     for summary in summaries {
         let suffix = if summary.shared { " (shared)" } else { "" };
-        table.row(&[
+        let mut cells = vec![
             format!("{}{suffix}", summary.r#type),
             format!("{} of {}", summary.free, summary.total),
             summary.largest_request.to_string(),
             or_dash(summary.waiting_pods),
-        ]);
+        ];
+        cells.extend(with_states.then(|| other_states(summary)));
+        table.row(&cells);
     }
     table
+}
+
+/// As in `3 allocated, 1 unhealthy`.
+fn other_states(summary: &TypeSummary) -> String {
+    let others = summary.states.iter().filter(|(state, _)| **state != State::Free.to_string());
+    Vec::from_iter(others.map(|(state, count)| format!("{count} {state}"))).join(", ")
 }
 
 fn or_dash(value: Option<impl ToString>) -> String {

@@ -62,3 +62,11 @@ fn a_taint_reserves_nothing_if_admission_has_any_pod_tolerate_it() {
         assert_eq!(cluster_with(spec.clone(), &policy).rows("")[0], format!("a/0 {state}"), "{spec} {policy}");
     }
 }
+
+#[test]
+fn a_reserved_gpu_is_free_to_the_namespace_whose_rule_tolerates_the_taint() {
+    let policy = "rules: [{match: {namespace: genomics}, tolerations: [{key: team, operator: Exists}]}]";
+    let cluster = cluster_with(taint("team", "NoSchedule"), policy);
+    assert_eq!(cluster.rows("--free -n genomics"), ["a/0 free", "a/2 allocated"]);
+    assert_eq!(cluster.rows("--free -n teaching"), [""; 0]);
+}
