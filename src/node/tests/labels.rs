@@ -195,6 +195,19 @@ fn shares_are_not_offered_while_a_kept_label_would_bring_pods_that_want_whole_gp
 }
 
 #[test]
+fn where_names_are_hidden_the_pod_that_keeps_a_label_is_not_named() {
+    let mut node = TestNode::serving(h100s(2), &["--hide-names=true"]);
+    let before = labelled(&node, json!({}));
+    run(&mut node, &pod_requiring(&[of_pool()]));
+    node.apply(config("", HALVES));
+    let during = labelled(&node, before);
+    show(&mut node, &during);
+    node.wait(1);
+    node.wait(1);
+    assert!(node.snapshot().problems[0].to_string().contains("while a hidden pod runs"));
+}
+
+#[test]
 fn a_label_that_a_pod_must_not_find_is_not_added() {
     let mut node = TestNode::serving(h100s(2), &[]);
     run(&mut node, &pod_requiring(&[json!({"key": "nvidia.com/gpu.count", "operator": "DoesNotExist"})]));
