@@ -265,3 +265,13 @@ fn status_counts_each_pod_once_where_it_could_run() {
     add_workload(&cluster, "stopped", json!({"spec": {"active": false}}));
     assert_eq!(counted(&cluster), [1, 4]);
 }
+
+#[test]
+fn a_queue_of_several_pages_is_read_to_its_end() {
+    let cluster = two_nodes();
+    for number in 0..1001 {
+        add_pod(&cluster, &format!("task-{number}"), asking(3, json!({})));
+    }
+    assert_eq!(rows(&cluster, "queue", &["reason"]), ["TooFewFree"; 1001]);
+    assert_eq!(counted(&cluster), [0, 1001]);
+}
