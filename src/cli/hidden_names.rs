@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use kube::{Client, ResourceExt};
 
-use super::pages;
+use super::connection::pages;
 use crate::api::gpu_node::{GpuStatus, Holder};
 use crate::k8s::pod::{LIVE_PODS, Pod};
 

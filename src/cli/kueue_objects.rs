@@ -3,12 +3,11 @@
 use http::Request;
 use jiff::Timestamp;
 use kube::Client;
-use kube::api::ListParams;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::connection::has_code;
-use super::pages;
+use super::connection::pages;
 use crate::admission::template::PodTemplate;
 
 pub const GROUP: &str = "kueue.x-k8s.io";
@@ -103,7 +102,7 @@ pub async fn list<T: DeserializeOwned>(
 ) -> kube::Result<Option<Vec<T>>> {
     for version in VERSIONS {
         let path = pages::path(&format!("/apis/{GROUP}/{version}"), plural, namespace);
-        match pages::all(client, path, ListParams::default()).await {
+        match pages::all(client, &path).await {
             Err(error) if has_code(&error, 404) => {}
             // The API server checks rights before it looks whether there is such a kind.
             Err(error) if has_code(&error, 403) && is_absent(client).await => return Ok(None),

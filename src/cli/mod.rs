@@ -5,14 +5,12 @@ mod connection;
 mod cordon;
 mod doctor;
 mod explain;
-mod fit;
 mod hidden_names;
 mod installation;
 mod kueue;
 mod kueue_objects;
 mod manifests;
 mod options;
-mod pages;
 mod queue;
 #[cfg(test)]
 mod reference;

@@ -12,6 +12,7 @@ use super::hidden_names;
 use crate::api::gpu_node::{GpuNode, GpuNodeStatus, GpuStatus, Phase, State};
 use crate::k8s::node::Node;
 use crate::k8s::taints;
+use crate::text::some_of;
 
 /// By node name. A plugin makes its `GpuNode` a moment before it first reports, and is `None` meanwhile.
 pub type Reports = BTreeMap<String, Option<GpuNodeStatus>>;
@@ -74,6 +75,12 @@ impl Room {
     }
 }
 
+/// As in `while lab/a holds it`.
+pub fn while_held_by(pods: &BTreeSet<String>) -> String {
+    let verb = if pods.len() == 1 { "holds" } else { "hold" };
+    format!("while {} {verb} it", some_of(&Vec::from_iter(pods.iter().map(String::as_str))))
+}
+
 /// One node's GPUs, by resource name.
 pub fn pools(gpus: &[GpuStatus]) -> Vec<Vec<&GpuStatus>> {
     let mut pools = BTreeMap::<Option<&str>, Vec<&GpuStatus>>::new();
@@ -81,11 +88,6 @@ pub fn pools(gpus: &[GpuStatus]) -> Vec<Vec<&GpuStatus>> {
         pools.entry(gpu.resource.as_deref()).or_default().push(gpu);
     }
     pools.into_values().collect()
-}
-
-/// As `read_from`, in the kubeconfig's namespace.
-pub async fn read(client: &Client) -> Result<Option<Reports>> {
-    read_from(client, client.default_namespace()).await
 }
 
 /// With the names of the pods that the user may see: those of all namespaces, or else those of this one.

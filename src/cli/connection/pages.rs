@@ -54,3 +54,20 @@ pub async fn sift<T: DeserializeOwned, Kept>(
         params = params.continue_token(&page.metadata.r#continue);
     }
 }
+
+/// The path of a collection under a root such as `/api/v1`, in one namespace or in all.
+pub fn path(root: &str, plural: &str, namespace: Option<&str>) -> String {
+    match namespace {
+        Some(namespace) => format!("{root}/namespaces/{namespace}/{plural}"),
+        None => format!("{root}/{plural}"),
+    }
+}
+
+pub async fn all<T: DeserializeOwned>(client: &Client, path: &str) -> kube::Result<Vec<T>> {
+    sift(client, path, ListParams::default(), Extent::Whole, Some).await
+}
+
+/// Those that a field selector picks.
+pub async fn pods<T: DeserializeOwned>(client: &Client, namespace: Option<&str>, fields: &str) -> kube::Result<Vec<T>> {
+    sift(client, &path("/api/v1", "pods", namespace), ListParams::default().fields(fields), Extent::Whole, Some).await
+}

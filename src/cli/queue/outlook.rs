@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use crate::admission::catalog::Catalog;
 use crate::admission::fit::{Needs, Obstacle};
 use crate::admission::misfit::Misfit;
-use crate::cli::fit::while_held_by;
-use crate::cli::reports::{Doubt, Reports, Room, doubt, pools};
+use crate::cli::reports::{Doubt, Reports, Room, doubt, pools, while_held_by};
 use crate::k8s::affinity::Selectable;
 use crate::k8s::node::Node;
 

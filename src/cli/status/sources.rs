@@ -8,10 +8,10 @@ use kube::api::ListParams;
 
 use crate::admission::catalog::Catalog;
 use crate::api::gpu_node::GpuNodeStatus;
+use crate::cli::connection::pages;
 use crate::cli::connection::{if_allowed, list};
 use crate::cli::hidden_names::has_hidden_holder;
 use crate::cli::installation::Installation;
-use crate::cli::pages;
 use crate::cli::reports::{self, Reports};
 use crate::cli::terminal::step_and_cause;
 use crate::cli::waiting::{self, Waiter, Waiting};

@@ -8,8 +8,8 @@ use serde_json::value::RawValue;
 
 use super::{Hold, Waiter};
 use crate::admission::template::PodTemplate;
+use crate::cli::connection::pages;
 use crate::cli::kueue_objects::PodSet;
-use crate::cli::pages;
 use crate::k8s::Labels;
 use crate::k8s::pod::task_of;
 
