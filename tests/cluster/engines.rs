@@ -100,6 +100,24 @@ fn nextflow_gives_each_process_the_gpus_that_its_selectors_ask_for() {
 
 #[test]
 #[ignore = "needs the engines: make test-engines"]
+fn four_of_nextflows_small_tasks_leave_one_of_two_nodes_whole() {
+    let nodes = [Node::H100, Node::H100_TWIN];
+    let mut lab = Lab::alone(&nodes);
+    let namespace = lab.namespace.clone();
+    let (folder, data) = workspace(&mut lab, &namespace);
+    for kind in ["Pod", "Job"] {
+        let printed = nextflow(&data, "", &format!("packing.nf --namespace {namespace} --kind {kind} --data {data}"));
+        let mut used = nodes.map(|node| node.machine().gpus.iter().filter(|gpu| printed.contains(&gpu.uuid)).count());
+        used.sort_unstable();
+        assert_eq!(used, [0, 4], "{kind}: {printed}");
+        for sample in 1..=4 {
+            fs::remove_file(folder.join(format!("started-{sample}"))).unwrap();
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the engines: make test-engines"]
 fn nextflows_gpu_tasks_load_libcuda_on_any_stack() {
     let mut lab = Lab::alone(&[OPERATOR, DRIVER_ONLY]);
     let namespace = lab.namespace.clone();

@@ -19,6 +19,7 @@ pub struct Node(pub &'static str);
 
 impl Node {
     pub const H100: Self = Self("h100");
+    pub const H100_TWIN: Self = Self("h100-twin");
     pub const A100: Self = Self("a100");
     pub const L40S: Self = Self("l40s");
     pub const MIXED: Self = Self("mixed");

@@ -41,7 +41,7 @@ pub fn with(name: &str, models: &[Model]) -> Machine {
 /// The lab's nodes.
 pub fn named(name: &str) -> Option<Machine> {
     Some(match name {
-        "h100" => with(name, &[H100; 4]).on_nvswitch(),
+        "h100" | "h100-twin" => with(name, &[H100; 4]).on_nvswitch(),
         "a100" => with(name, &[A100; 4]),
         "l40s" => with(name, &[L40S; 2]),
         "mixed" => with(name, &[M10, A10, M10, M10]),

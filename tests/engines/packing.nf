@@ -1,0 +1,16 @@
+// Each task ends once all four hold their GPUs.
+process SMALL {
+    accelerator 1
+    input: val sample
+    output: stdout
+    script:
+    """
+    touch ${params.data}/started-${sample}
+    until [ \$(ls ${params.data}/started-* | wc -l) = 4 ]; do sleep 0.2; done
+    echo "gpus=\$GPUSLOT_UUIDS"
+    """
+}
+
+workflow {
+    SMALL(Channel.of(1..4)).view { it.trim() }
+}
