@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: test lint test-local test-nvidia test-cluster test-stacks test-hardware test-upgrade record-release test-engines test-peer test-install test-oldest soak demo demo-stop release bench generate
+.PHONY: test lint test-local test-nvidia test-cluster test-stacks test-hardware test-upgrade record-release test-engines test-integrations test-peer test-install test-oldest soak demo demo-stop release bench generate
 
 TOOLS := . tests/lab/env.sh &&
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -55,9 +55,14 @@ record-release:
 
 test-engines:
 	tests/engines/install
-	tests/cluster/run --ignored engines:: --skip on_any_stack
+	tests/cluster/run --ignored engines:: --skip on_any_stack --skip one_of_two_nodes
+	NODES="cpu h100 h100-twin" tests/cluster/run --ignored one_of_two_nodes
 	tests/nvidia/install driver toolkit
 	NODES="cpu operator driver-only" $(PLAIN_INSTALL) tests/cluster/run --ignored on_any_stack
+
+test-integrations:
+	tests/integrations/install
+	NODES="cpu h100 a100 mixed" tests/cluster/run --ignored controllers::
 
 test-peer:
 	@test -x "$(PEER)" || { echo "Give the full path of a build of NVIDIA's plugin: make test-peer PEER=..." >&2; exit 2; }

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod certificates;
+mod controllers;
 mod devices;
 mod doctor;
 mod engines;
