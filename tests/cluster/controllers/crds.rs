@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::processes::{CRDS, crds_in};
-use super::{lab, template_of};
+use super::{assert_same_spec, lab, template_of};
 use crate::lab::*;
 use crate::objects::*;
 
@@ -87,7 +87,7 @@ fn assert_stored_translated(lab: &Lab, manifest: &Value, paths: &[String]) {
         }
         let again = lab.send(verb, manifest);
         assert_eq!(again.err, "", "{manifest}");
-        assert_eq!(again.json()["spec"], stored["spec"]);
+        assert_same_spec(&again.json(), &stored);
         words_with_input("kubectl", &format!("-n {} delete --cascade=foreground -f -", lab.namespace), manifest).ok();
     }
 }

@@ -64,6 +64,13 @@ fn job_set_of(pod: &Value) -> Value {
     json!({"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": metadata, "spec": {"replicatedJobs": [job]}})
 }
 
+/// A controller's webhook writes an empty `metadata` where the manifest has none, which means the same.
+#[track_caller]
+fn assert_same_spec(one: &Value, other: &Value) {
+    let [one, other] = [one, other].map(|object| object["spec"].to_string().replace(r#""metadata":{},"#, ""));
+    assert_eq!(one, other);
+}
+
 impl Lab {
     fn list(&self, what: &str) -> Vec<Value> {
         self.kubectl(&format!("get {what} -o json")).json()["items"].as_array().unwrap().clone()
@@ -118,6 +125,6 @@ impl Lab {
         let stored = self.kubectl(&format!("get {name} -o json")).json();
         let again = self.send("apply", manifest);
         assert_eq!(again.err, "", "{name}");
-        assert_eq!(again.json()["spec"], stored["spec"], "{name}");
+        assert_same_spec(&again.json(), &stored);
     }
 }

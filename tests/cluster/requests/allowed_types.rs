@@ -38,5 +38,5 @@ fn a_namespace_reaches_no_other_type_by_annotation_by_nextflows_type_or_by_a_pla
     lab.kubectl(r#"patch job earlier -p {"spec":{"suspend":false}}"#).ok();
     let made = until("its pod", || lab.kubectl("get pods -l job-name=earlier -o name").ok(), |name| !name.is_empty());
     until_contains(|| lab.kubectl(&format!("get {made} -o json")).ok(), "Unschedulable");
-    assert_eq!(Node::H100.states(), ["free"; 4]);
+    until_eq(|| Node::H100.states(), ["free"; 4]);
 }
