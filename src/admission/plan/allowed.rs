@@ -55,7 +55,7 @@ pub fn confinement(needs: &Needs, allowed: Allowed, site: &Site) -> Result<Place
         let resolution = name.parse().ok().and_then(|resource| allowed_nodes(&resource, allowed, site));
         let terms = resolution.ok_or_else(|| refusal(name.clone(), allowed))?.terms;
         let mut others = site.catalog.hosts().iter().filter(|node| !terms.iter().any(|term| term.selects(&*node.host)));
-        if !needs.can_be_judged(site.catalog) || others.any(|node| needs.could_use(node)) {
+        if !site.has_all_its_nodes() || !needs.can_be_judged(site.catalog) || others.any(|node| needs.could_use(node)) {
             placement.require(&terms);
         }
     }

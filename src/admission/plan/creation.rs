@@ -11,6 +11,7 @@ use crate::admission::intent::{Intent, intent};
 use crate::admission::kinds::JOB;
 use crate::admission::limits;
 use crate::admission::placement::Placement;
+use crate::admission::policy::FromRule;
 use crate::admission::queueing::is_charged;
 use crate::admission::site::{Context, Site};
 use crate::admission::template::PodTemplate;
@@ -100,9 +101,10 @@ fn translated_jobs_pod(pod: &PodTemplate, context: &Context, site: &Site) -> Res
     if pod.annotation(RESOLVED).is_some() {
         return Ok(intent.map(|intent| for_settled(&intent)).unwrap_or_default());
     }
+    let allowed = site.policy.widest_allowed_types(context.namespace, |key| pod.label(key));
     let mut intent = intent?;
     intent.rules.default_type = None;
-    intent.rules.allowed_types = site.policy.sure_allowed_types(context.namespace, |key| pod.label(key));
+    intent.rules.allowed_types = allowed.as_ref().map(FromRule::as_slice);
     let plan = for_any(intent, for_pod, context, site)?;
     limits::check_affinity(&plan.placement, pod)?;
     Ok(plan)
@@ -112,8 +114,8 @@ fn confinement(needs: &Needs, pod: &PodTemplate, context: &Context, site: &Site)
     if needs.counts.is_empty() {
         return Ok(Placement::default());
     }
-    match site.policy.sure_allowed_types(context.namespace, |key| pod.label(key).or(pod.owner_label(key))) {
-        Some(allowed) => Ok(allowed::confinement(needs, allowed, site)?.lacking_in(&pod.spec)),
+    match site.policy.widest_allowed_types(context.namespace, |key| pod.label(key).or(pod.owner_label(key))) {
+        Some(allowed) => Ok(allowed::confinement(needs, allowed.as_slice(), site)?.lacking_in(&pod.spec)),
         None => Ok(Placement::default()),
     }
 }

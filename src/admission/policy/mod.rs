@@ -126,15 +126,24 @@ impl Policy {
         self.ignore_resources.iter().any(|ignored| ignored == resource)
     }
 
-    /// The types to which a pod is held whatever labels its owner has.
-    pub fn sure_allowed_types<'l>(
+    /// The types that a pod could have with any labels on its owner, which a child does not show. `None` for all.
+    pub fn widest_allowed_types<'l>(
         &self,
         namespace: &str,
         label: impl Fn(&str) -> Option<&'l str>,
-    ) -> Option<FromRule<&[GpuType]>> {
-        let allowed = self.matched_rules(namespace, label).allowed_types?;
-        let may_replace = |later: &Rule| later.allowed_types.is_some() && later.matches_namespace(namespace);
-        (!self.rules[allowed.rule + 1..].iter().any(may_replace)).then_some(allowed)
+    ) -> Option<FromRule<Vec<GpuType>>> {
+        let FromRule { value, rule } = self.matched_rules(namespace, label).allowed_types?;
+        let mut types = value.to_vec();
+        let later = self.rules[rule + 1..].iter().filter(|later| later.matches_namespace(namespace));
+        for list in later.filter_map(|later| later.allowed_types.as_ref()) {
+            if list.is_empty() {
+                return None;
+            }
+            types.extend(list.iter().cloned());
+        }
+        types.sort();
+        types.dedup();
+        Some(FromRule { value: types, rule })
     }
 
     /// What the rules say of a pod in this namespace. `label` gives the value of one of its labels.

@@ -71,6 +71,12 @@ pub struct FromRule<T> {
     pub rule: usize,
 }
 
+impl<T> FromRule<Vec<T>> {
+    pub fn as_slice(&self) -> FromRule<&[T]> {
+        FromRule { value: &self.value, rule: self.rule }
+    }
+}
+
 impl Rule {
     pub fn new(written: WrittenRule, compiler: &mut Compiler) -> Result<Self, RuleFault> {
         let mut rule = Self {

@@ -65,6 +65,19 @@ fn posing_as_a_child_does_not_get_round_the_policy() {
 }
 
 #[test]
+fn a_child_gets_no_type_that_no_rule_allows_even_on_a_node_that_is_yet_to_come() {
+    let forged = pod_of("RayCluster", &Cluster::new("").admitted(&job_of(&asking("1")))["spec"]["template"]);
+    let by_label =
+        Cluster::new("rules: [{allowedTypes: [a10]}, {match: {labels: {course: ml}}, allowedTypes: [a100]}]");
+    assert_eq!(by_label.outcome(&forged), "main nvidia.com/gpu=1 on a100 mixed");
+
+    let mut scaling = Cluster::new("{types: {h100: {}}, rules: [{allowedTypes: [a10]}]}");
+    let h100 = scaling.nodes.remove(0);
+    let admitted = scaling.admitted(&with_spec(forged, "nodeSelector", json!({"gpuslot.io/type.h100": "true"})));
+    assert!(!selects(&admitted["spec"], h100.labels()));
+}
+
+#[test]
 fn the_pod_of_a_job_that_the_webhook_never_saw_is_held_to_the_allowed_types() {
     let cluster = as_job_controller("rules: [{allowedTypes: [a10]}]");
     let mut with_forged_note = limited(GPU, "1");
