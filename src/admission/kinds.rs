@@ -22,6 +22,8 @@ pub struct Kind {
     /// The account in kube-system that makes its pods, where admission must be sure of who made one.
     pub controller: Option<&'static str>,
     pub family: Family,
+    /// Whether its controller makes objects of other kinds in this table than pods.
+    pub makes_workloads: bool,
 }
 
 #[derive(Debug)]
@@ -36,7 +38,7 @@ pub enum Action {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Family {
     Plain,
-    /// The container of this name does the work.
+    /// The container of this name does the work, or else the first.
     Kubeflow(&'static str),
     /// The first container does the work, and its start command says how many GPUs it has.
     Ray,
@@ -58,8 +60,8 @@ pub const LIKE_A_DEPLOYMENT: Kind = maker_of_pods("", "", None);
 pub const KINDS: &[Kind] = &[
     POD,
     JOB,
-    patched("jobset.x-k8s.io", "JobSet", "jobsets", &["/spec/replicatedJobs/*/template/spec/template"]),
-    patched("trainer.kubeflow.org", "TrainJob", "trainjobs", &["/spec/trainer"]).of(Family::Trainer),
+    patched("jobset.x-k8s.io", "JobSet", "jobsets", &["/spec/replicatedJobs/*/template/spec/template"]).making_workloads(),
+    patched("trainer.kubeflow.org", "TrainJob", "trainjobs", &["/spec/trainer"]).of(Family::Trainer).making_workloads(),
     kubeflow("PyTorchJob", "pytorchjobs", "pytorch", &["/spec/pytorchReplicaSpecs/{*}/template"]),
     kubeflow("TFJob", "tfjobs", "tensorflow", &["/spec/tfReplicaSpecs/{*}/template"]),
     kubeflow("XGBoostJob", "xgboostjobs", "xgboost", &["/spec/xgbReplicaSpecs/{*}/template"]),
@@ -71,11 +73,11 @@ pub const KINDS: &[Kind] = &[
         "/spec/rayClusterSpec/headGroupSpec/template",
         "/spec/rayClusterSpec/workerGroupSpecs/*/template",
         "/spec/submitterPodTemplate",
-    ]),
+    ]).making_workloads(),
     ray("RayService", "rayservices", &[
         "/spec/rayClusterConfig/headGroupSpec/template",
         "/spec/rayClusterConfig/workerGroupSpecs/*/template",
-    ]),
+    ]).making_workloads(),
     patched("leaderworkerset.x-k8s.io", "LeaderWorkerSet", "leaderworkersets", &[
         "/spec/leaderWorkerTemplate/leaderTemplate",
         "/spec/leaderWorkerTemplate/workerTemplate",
@@ -93,7 +95,16 @@ type Text = &'static str;
 
 const fn patched(group: Text, name: Text, resource: Text, templates: &'static [Text]) -> Kind {
     let resource = Some(resource);
-    Kind { group, name, resource, templates, action: Action::Patch, controller: None, family: Family::Plain }
+    Kind {
+        group,
+        name,
+        resource,
+        templates,
+        action: Action::Patch,
+        controller: None,
+        family: Family::Plain,
+        makes_workloads: false,
+    }
 }
 
 const fn kubeflow(name: Text, resource: Text, container: Text, templates: &'static [Text]) -> Kind {
@@ -111,6 +122,10 @@ const fn maker_of_pods(group: Text, name: Text, resource: Option<Text>) -> Kind 
 impl Kind {
     const fn of(self, family: Family) -> Self {
         Self { family, ..self }
+    }
+
+    const fn making_workloads(self) -> Self {
+        Self { makes_workloads: true, ..self }
     }
 
     /// With no group, the first row of that name.

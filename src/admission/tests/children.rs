@@ -134,3 +134,14 @@ fn the_suspended_job_of_an_untranslated_owner_is_judged_at_its_pods() {
     assert!(held["metadata"]["annotations"][RESOLVED].as_str().unwrap().contains("Kueue did not charge"));
     assert_eq!(cluster.admitted(&held), held);
 }
+
+#[test]
+fn a_job_that_another_job_owns_is_no_child_of_it() {
+    let asks = asking("h100:4");
+    for job in [queued(job_of(&asks)), suspended_job_of(&asks)] {
+        assert_eq!(
+            limits_of(&Cluster::new("").admitted(&owned_by("Job", job))["spec"]["template"]),
+            "nvidia.com/gpu=4"
+        );
+    }
+}

@@ -74,6 +74,10 @@ fn a_request_beside_a_sidecar_goes_to_the_container_that_the_kind_takes_for_the_
     let ray = cluster.admitted(&ray_cluster_of(&[("gpu", with(["worker", "logs"]))]));
     assert_eq!(limits_of(&ray["spec"]["workerGroupSpecs"][0]["template"]), "nvidia.com/gpu=1");
 
+    let replicas = json!({"Worker": {"template": template_of(&with(["worker", "logs"]))}});
+    let mpi = cluster.admitted(&custom("kubeflow.org/MPIJob", json!({"mpiReplicaSpecs": replicas})));
+    assert_eq!(limits_of(&mpi["spec"]["mpiReplicaSpecs"]["Worker"]["template"]), "nvidia.com/gpu=1");
+
     let replicas = json!({"Worker": {"template": template_of(&with(["logs", "pytorch"]))}});
     let torch = cluster.admitted(&custom("kubeflow.org/PyTorchJob", json!({"pytorchReplicaSpecs": replicas})));
     let containers = &torch["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["spec"]["containers"];

@@ -51,14 +51,14 @@ impl Workload {
             Self { kind, templates: Vec::new(), ray_groups: Vec::new(), train_job: None, warnings: Vec::new() };
         if kind.is_pod() {
             let pod: PodTemplate = whole.parse()?;
-            let root = pod.metadata.as_ref().map(root_of).unwrap_or_default();
+            let root = pod.metadata.as_ref().map(|metadata| root_of(kind, metadata)).unwrap_or_default();
             workload.templates.push(PodTemplate { root, ..pod });
             return Ok(workload);
         }
         let Owner { metadata, spec } = whole.parse()?;
         let metadata = metadata.unwrap_or_default();
         let is_suspended = spec.is_some_and(|spec| spec.is_suspended());
-        let root = Root { is_suspended, is_partial: kind.family == Family::Trainer, ..root_of(&metadata) };
+        let root = Root { is_suspended, is_partial: kind.family == Family::Trainer, ..root_of(kind, &metadata) };
         if root.is_partial {
             let train_job = TrainJob::read(&whole, &metadata)?;
             workload.templates.push(train_job.template()?);
@@ -104,10 +104,12 @@ impl OwnerSpec {
     }
 }
 
-fn root_of(metadata: &Metadata) -> Root {
-    let made_it = |kind: &Kind| match kind.family {
+fn root_of(own: &Kind, metadata: &Metadata) -> Root {
+    // An object may have an owner only so that it is deleted with that.
+    let made_it = |maker: &Kind| match maker.family {
+        _ if !own.is_pod() => maker.makes_workloads && metadata.is_owned_by(maker.name),
         Family::Labelling(label) => metadata.has_owner() && metadata.labels.contains_key(label),
-        _ => kind.is_patched() && !kind.is_pod() && metadata.is_owned_by(kind.name),
+        _ => maker.is_patched() && !maker.is_pod() && metadata.is_owned_by(maker.name),
     };
     Root {
         names_a_queue: metadata.labels.contains_key(QUEUE_LABEL),
@@ -142,9 +144,10 @@ fn read_templates(kind: &Kind, whole: &Part) -> Result<Vec<PodTemplate>, Unreada
 
 fn usual_container(kind: &Kind, template: &PodTemplate) -> Option<Position> {
     let containers = &template.spec.containers;
+    let first = containers.first().map(|_| Position::App(0));
     match kind.family {
-        Family::Kubeflow(name) => containers.iter().position(|container| container.name == name).map(Position::App),
-        Family::Ray => containers.first().map(|_| Position::App(0)),
+        Family::Kubeflow(name) => containers.iter().position(|one| one.name == name).map(Position::App).or(first),
+        Family::Ray => first,
         Family::Plain | Family::Trainer | Family::Labelling(_) => None,
     }
 }
