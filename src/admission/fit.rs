@@ -17,7 +17,7 @@ use crate::k8s::demand::{Demand, Role};
 use crate::k8s::{Labels, taints};
 use crate::text::some_of;
 
-/// Of labels and taints, in one review. A pod that would need more is not held against the nodes.
+/// Of labels and taints, for one pod template. A pod that would need more is not held against the nodes.
 const MAX_COMPARISONS: usize = 2_000_000;
 
 /// What a pod needs of its node.

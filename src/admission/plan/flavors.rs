@@ -9,12 +9,12 @@ use k8s_openapi::api::core::v1::NodeSelectorRequirement;
 
 use super::grants::Grants;
 use crate::admission::catalog::{HostOffer, NodeOffer};
-use crate::admission::misfit::GpuCounts;
+use crate::admission::fit::Needs;
 use crate::admission::placement::MAX_TERMS;
 use crate::admission::site::Site;
 use crate::api::keys::{MODEL_LABEL, POOL_LABEL_PREFIX, TYPE_LABEL_PREFIX};
 use crate::api::nvidia_labels::PRODUCT_LABEL;
-use crate::api::pool::{label_text, type_label};
+use crate::api::pool::{is_own_label, label_text, type_label};
 use crate::gpu::{Card, GpuType, Product};
 use crate::k8s::Labels;
 use crate::k8s::affinity::{Term, absent, none_of, one_of};
@@ -23,7 +23,7 @@ use crate::k8s::affinity::{Term, absent, none_of, one_of};
 type Values<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
 
 struct Flavors<'a> {
-    counts: &'a GpuCounts,
+    needs: &'a Needs<'a>,
     /// The nodes that have the pod's resources, however few.
     nodes: Vec<&'a HostOffer>,
     /// The families of the types that the pod asks for. `None` if the table does not know them all.
@@ -32,9 +32,12 @@ struct Flavors<'a> {
     expected: Vec<Labels>,
 }
 
-/// `terms` select the pod's nodes. With none, the flavors whose nodes have too few GPUs are still ruled out.
-pub fn restated(terms: &[Term], counts: &GpuCounts, grants: &Grants, site: &Site) -> Vec<Term> {
-    let flavors = Flavors::new(counts, grants, site);
+/// `terms` select the pod's nodes. With none, the flavors whose nodes cannot run it are still ruled out.
+pub fn restated(terms: &[Term], needs: &Needs, grants: &Grants, site: &Site) -> Vec<Term> {
+    if !needs.can_be_judged(site.catalog) {
+        return terms.to_vec();
+    }
+    let flavors = Flavors::new(needs, grants, site);
     if terms.is_empty() {
         return Vec::from_iter(Some(flavors.for_any_type()).filter(|term| !term.is_empty()));
     }
@@ -43,8 +46,8 @@ pub fn restated(terms: &[Term], counts: &GpuCounts, grants: &Grants, site: &Site
 }
 
 impl<'a> Flavors<'a> {
-    fn new(counts: &'a GpuCounts, grants: &Grants, site: &Site<'a>) -> Self {
-        let has_resources = |node: &&HostOffer| counts.keys().all(|resource| node.offer.pool(resource).is_some());
+    fn new(needs: &'a Needs<'a>, grants: &Grants, site: &Site<'a>) -> Self {
+        let has_resources = |node: &&HostOffer| needs.counts.keys().all(|resource| node.offer.pool(resource).is_some());
         let wanted: BTreeSet<_> = grants.each.iter().flat_map(|grant| &grant.ask.request.types).collect();
         let families = families_of(wanted, site);
         let declared = site.policy.type_names().flat_map(|name| site.policy.alternatives(name));
@@ -52,42 +55,37 @@ impl<'a> Flavors<'a> {
         let products = hardware.iter().filter(|one| !one.spelling().is_empty()).flat_map(GpuType::products);
         let others = products.filter(|product| families.as_ref().is_some_and(|own| !own.contains(product.family)));
         Self {
-            counts,
+            needs,
             nodes: site.catalog.hosts().iter().filter(has_resources).collect(),
             expected: others.map(labels_of).collect(),
             families,
         }
     }
 
-    fn has_room(&self, offer: &NodeOffer) -> bool {
-        self.counts.iter().all(|(resource, count)| offer.pool(resource).is_some_and(|pool| pool.count >= *count))
-    }
-
     fn for_any_type(&self) -> Term {
-        let (roomy, small): (Vec<_>, Vec<_>) = self.nodes.iter().partition(|node| self.has_room(&node.offer));
-        if roomy.is_empty() {
+        let (usable, others): (Vec<_>, Vec<_>) =
+            self.nodes.iter().copied().partition(|node| self.needs.could_use(node));
+        if usable.is_empty() {
             return Term::default();
         }
-        excluding(values_on(&small), &values_on(&roomy)).into()
+        excluding(values_on(&others), &values_on(&usable)).into()
     }
 
     fn restate(&self, term: &Term) -> Vec<Term> {
-        let (selected, rest): (Vec<&&HostOffer>, Vec<_>) =
-            self.nodes.iter().partition(|node| term.selects(&*node.host));
-        let (roomy, small): (Vec<_>, Vec<_>) = selected.iter().copied().partition(|node| self.has_room(&node.offer));
+        let (selected, rest): (Vec<_>, Vec<_>) = self.nodes.iter().copied().partition(|node| term.selects(&*node.host));
+        let (usable, unusable): (Vec<_>, Vec<_>) =
+            selected.iter().copied().partition(|node| self.needs.could_use(node));
         let names_pools = term.requirements().iter().any(|one| is_pool_label(&one.key) && one.operator == "In");
-        if !names_pools || roomy.is_empty() {
-            // Nodes that are yet to come may meet it, so only what is surely another type is ruled out.
-            let unrelated: Vec<_> = rest.into_iter().filter(|node| self.is_unrelated(&node.offer)).collect();
-            return vec![term.and(&excluding(self.and_expected(&unrelated), &values_on(&selected)).into())];
+        if !names_pools || usable.is_empty() {
+            return vec![self.restate_for_later_nodes(term, &selected, &rest)];
         }
 
-        let own = values_on(&roomy);
-        let mut others = self.and_expected(&[rest, small.clone()].concat());
+        let own = values_on(&usable);
+        let mut others = self.and_expected(&[rest, unusable.clone()].concat());
         others.retain(|key, _| key.starts_with(TYPE_LABEL_PREFIX));
-        others.extend(values_on(&small).into_iter().filter(|(key, _)| is_pool_label(key)));
+        others.extend(values_on(&unusable).into_iter().filter(|(key, _)| is_pool_label(key)));
         let mut added = excluding(others, &own);
-        if roomy.iter().all(|node| node.offer.flavor_labels.contains_key(MODEL_LABEL)) {
+        if usable.iter().all(|node| node.offer.flavor_labels.contains_key(MODEL_LABEL)) {
             added.push(one_of(MODEL_LABEL, &own[MODEL_LABEL]));
         }
         let term = term.and(&added.into());
@@ -96,6 +94,28 @@ impl<'a> Flavors<'a> {
         };
         // Another program may write that label, and its removal must not fail a running pod at kubelet's next start.
         [one_of(PRODUCT_LABEL, products), absent(PRODUCT_LABEL)].map(|either| term.and(&vec![either].into())).into()
+    }
+
+    /// Nodes that are yet to come may meet the term, so it rules out only the labels that they will not have.
+    fn restate_for_later_nodes(&self, term: &Term, selected: &[&HostOffer], rest: &[&HostOffer]) -> Term {
+        let unrelated: Vec<_> = rest.iter().copied().filter(|node| self.is_unrelated(&node.offer)).collect();
+        let mut others = self.and_expected(&unrelated);
+        let goes_by_card = term.requirements().iter().all(|one| is_own_label(&one.key) || one.key == PRODUCT_LABEL);
+        // A pool of the site's own may bring any card, until one of its nodes shows which.
+        if goes_by_card || !selected.is_empty() {
+            for node in rest {
+                // A node that shares or slices its cards has the model of one that does not.
+                let is_whole =
+                    node.offer.pools.iter().all(|pool| !pool.shared && !pool.is_sliced() && pool.cards.len() == 1);
+                // Two sizes of a family have type labels in common.
+                let may_be_shared = |key: &str| goes_by_card && key.starts_with(TYPE_LABEL_PREFIX);
+                let is_telling = |key: &str| is_pool_label(key) || (is_whole && !may_be_shared(key));
+                for (key, value) in node.offer.flavor_labels.iter().filter(|(key, _)| is_telling(key)) {
+                    others.entry(key).or_default().insert(value);
+                }
+            }
+        }
+        term.and(&excluding(others, &values_on(selected)).into())
     }
 
     fn is_unrelated(&self, offer: &NodeOffer) -> bool {
@@ -108,7 +128,7 @@ impl<'a> Flavors<'a> {
         offer.pools.iter().flat_map(|pool| &pool.cards).all(is_unrelated)
     }
 
-    fn and_expected<'s>(&'s self, nodes: &[&&'s HostOffer]) -> Values<'s> {
+    fn and_expected<'s>(&'s self, nodes: &[&'s HostOffer]) -> Values<'s> {
         values_in(nodes.iter().map(|node| &node.offer.flavor_labels).chain(&self.expected))
     }
 }
@@ -135,7 +155,7 @@ fn is_pool_label(key: &str) -> bool {
     key.starts_with(POOL_LABEL_PREFIX)
 }
 
-fn values_on<'a>(nodes: &[&&'a HostOffer]) -> Values<'a> {
+fn values_on<'a>(nodes: &[&'a HostOffer]) -> Values<'a> {
     values_in(nodes.iter().map(|node| &node.offer.flavor_labels))
 }
 

@@ -22,6 +22,7 @@ use crate::admission::template::PodTemplate;
 use crate::admission::warning::{Warning, Warnings};
 use crate::api::keys::{CONTAINER, PLACEMENT, RESOLVED};
 use crate::gpu::DEFAULT_RESOURCE;
+use crate::k8s::affinity::Term;
 use crate::k8s::taints::toleration_of;
 
 /// Denies what the policy forbids or no node could serve.
@@ -56,8 +57,14 @@ pub fn for_template(intent: Intent, site: &Site) -> Result<Plan, Denial> {
     for (key, value) in template.inherited_annotations() {
         plan.annotations.entry(key.clone()).or_insert_with(|| value.clone());
     }
+    let earlier = Record::of(template);
+    // What an earlier pass wrote is written anew, since an update must get back the same list in the same order.
+    let narrows = |term: &Term| earlier.placement.terms.iter().any(|wider| term.includes(wider));
+    if !plan.placement.terms.is_empty() && earlier.placement.is_whole_affinity_of(&template.spec) {
+        plan.removes_affinity |= plan.placement.terms.iter().all(narrows);
+    }
     if plan.annotations.contains_key(RESOLVED) || !plan.placement.is_empty() {
-        let record = Record::new(placement, &plan, template, site).after(Record::of(template), &plan);
+        let record = Record::new(placement, &plan, template, site).after(earlier, &plan);
         plan.annotate(template, PLACEMENT, &json!(record).to_string());
     }
     Ok(plan)
@@ -108,7 +115,9 @@ fn translate(mut intent: Intent, site: &Site) -> Result<Translation, Denial> {
     }
     let waits = why_it_waits(&intent, &grants, &placement, foreign, site)?;
     if is_involved && may_be_queued(pod) && !grants.each.is_empty() {
-        placement.terms = flavors::restated(&placement.terms, &grants.needs(&pod.spec).counts, &grants, site);
+        let of_rules = Placement { terms: Vec::new(), ..placement.clone() };
+        placement.terms =
+            flavors::restated(&placement.terms, &grants.needs(&pod.spec).placed(&of_rules), &grants, site);
     }
     place(&mut plan, &mut placement, &intent)?;
 

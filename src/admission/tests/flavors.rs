@@ -90,7 +90,10 @@ fn a_flavor_whose_nodes_are_not_up_does_not_fit_another_type() {
 #[test]
 fn a_queued_request_for_a_type_that_is_not_up_takes_its_node_when_that_comes() {
     let cluster = cluster("types: {a100-80gb: {}, spot: {nodeSelector: {pool: spot}}}");
-    assert_flavors(&cluster, &queued(asking("a100-80gb")), "a100");
+    let spec = &cluster.admitted(&queued(asking("a100-80gb")))["spec"];
+    for key in [PRODUCT_LABEL.into(), MODEL_LABEL.into(), pool_label(GPU)] {
+        assert!(!fits(spec, &key, &cluster.nodes[1].labels()[&key]), "the smaller A100 by {key}");
+    }
     for (request, model) in [("a100-80gb", "NVIDIA A100-SXM4-80GB"), ("spot", "NVIDIA H100 80GB HBM3")] {
         let mut labels = node("later", &[pool(GPU, 8, model, 81559, "8.0")]).labels().clone();
         labels.extend([("pool".into(), "spot".into()), (PRODUCT_LABEL.into(), label_text(model))]);
@@ -113,5 +116,15 @@ fn a_queue_that_a_later_webhook_names_is_seen_in_the_second_pass() {
     let cluster = cluster("");
     let first_pass = cluster.admitted(&job_of(&asking("h100")));
     assert!(!first_pass.to_string().contains(MODEL_LABEL));
-    assert_flavors(&cluster, &queued(first_pass), "h100");
+    assert_flavors(&cluster, &queued(first_pass.clone()), "h100");
+    let stored = cluster.admitted(&queued(first_pass));
+    assert_eq!(cluster.update(&stored, &queued(job_of(&asking("h100")))).unwrap().object, stored);
+}
+
+#[test]
+fn a_pods_own_selector_and_a_pool_of_the_sites_rule_out_flavors_too() {
+    let mut cluster = cluster("types: {big: {nodeSelector: {pool: big}}}");
+    cluster.nodes[0].metadata.labels.as_mut().unwrap().insert("pool".into(), "big".into());
+    assert_flavors(&cluster, &queued(with_spec(asking("1"), "nodeSelector", json!({"pool": "big"}))), "h100");
+    assert_flavors(&cluster, &queued(asking("big")), "h100");
 }
