@@ -62,8 +62,12 @@ fn cards_of_one_family_are_told_apart_by_size_and_then_by_form() {
 fn a_flavor_tolerates_the_taint_for_gpus_and_has_the_others_that_all_its_nodes_have() {
     let taint = |key: &str| json!({"key": key, "effect": "NoSchedule"});
     let nodes = [
-        node("NVIDIA-L4", 1, json!([taint("nvidia.com/gpu"), taint("team"), taint("repair")])),
-        node("NVIDIA-L4", 1, json!([taint("team")])),
+        node(
+            "NVIDIA-L4",
+            1,
+            json!([taint("nvidia.com/gpu"), taint("team"), taint("repair"), taint("karpenter.sh/disrupted")]),
+        ),
+        node("NVIDIA-L4", 1, json!([taint("team"), taint("karpenter.sh/disrupted")])),
     ];
     let spec = &kueue(&[], &nodes).unwrap()[1]["spec"];
     assert_eq!(spec["nodeTaints"], json!([taint("team")]));

@@ -1,11 +1,12 @@
 //! One of Kueue's flavors for each kind of GPU under each resource name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::{Taint, Toleration};
 use serde::Serialize;
 
 use crate::admission::catalog::HostOffer;
+use crate::api::nvidia_labels::PRODUCT_LABEL;
 use crate::api::pool::{Pool, fingerprint};
 use crate::api::settings::Settings;
 use crate::gpu::{Card, DEFAULT_RESOURCE, Product, ResourceName};
@@ -15,6 +16,15 @@ use crate::k8s::taints::toleration_of;
 
 /// Kueue's limit for a flavor.
 const MAX_TAINTS: usize = 8;
+/// The starts of the keys of taints that a node has only while it comes or goes.
+const PASSING_TAINTS: [&str; 6] = [
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/",
+    "node.cloudprovider.kubernetes.io/",
+    "node.cilium.io/",
+    "startup-taint.",
+    "ignore-taint.",
+];
 
 pub struct Flavor {
     pub name: String,
@@ -30,7 +40,7 @@ pub struct Spec {
     node_labels: Labels,
     /// Those that all of its nodes have, so that Kueue gives it only to pods that can run there.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    node_taints: Vec<Taint>,
+    pub node_taints: Vec<Taint>,
     /// Of the taints that only keep pods without GPUs away.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tolerations: Vec<Toleration>,
@@ -41,6 +51,8 @@ struct Members<'a> {
     pool: &'a Pool,
     count: u64,
     taints: Vec<&'a [Taint]>,
+    /// NVIDIA's label, or `None` for a node that lacks it.
+    products: BTreeSet<Option<&'a String>>,
 }
 
 /// The smallest cards first, since Kueue takes the first flavor that fits.
@@ -50,9 +62,10 @@ pub fn of(nodes: &[Node], settings: &Settings) -> Vec<Flavor> {
     for HostOffer { host, offer } in &hosts {
         for pool in offer.pools.iter().filter(|pool| !pool.selector.is_empty()) {
             let entry = by_labels.entry((&pool.resource, &pool.selector));
-            let members = entry.or_insert(Members { pool, count: 0, taints: Vec::new() });
+            let members = entry.or_insert(Members { pool, count: 0, taints: Vec::new(), products: BTreeSet::new() });
             members.count += u64::from(pool.count);
             members.taints.push(&host.taints);
+            members.products.insert(offer.flavor_labels.get(PRODUCT_LABEL));
         }
     }
     let mut all: Vec<_> = by_labels.into_values().collect();
@@ -72,9 +85,15 @@ impl Members<'_> {
         keys.dedup();
         let is_on_all = |taint: &&Taint| !is_for_gpus(taint) && self.taints.iter().all(|others| others.contains(taint));
         let common = self.taints.first().copied().unwrap_or_default().iter().filter(is_on_all);
+        let lasting = common.filter(|taint| !PASSING_TAINTS.iter().any(|start| taint.key.starts_with(start)));
+        let mut node_labels: Labels = self.pool.selector.iter().cloned().collect();
+        // Many pods select by it, and Kueue ignores a label that a flavor lacks.
+        if let [Some(product)] = Vec::from_iter(&self.products)[..] {
+            node_labels.insert(PRODUCT_LABEL.into(), product.to_string());
+        }
         let spec = Spec {
-            node_labels: self.pool.selector.iter().cloned().collect(),
-            node_taints: common.take(MAX_TAINTS).cloned().collect(),
+            node_labels,
+            node_taints: lasting.take(MAX_TAINTS).cloned().collect(),
             tolerations: keys.into_iter().map(|key| toleration_of(key)).collect(),
         };
         Flavor { name, resource, count: self.count, spec }

@@ -83,6 +83,14 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         objects.push(local_queue);
     }
     terminal::print(&objects.iter().map(terminal::yaml).collect::<Result<Vec<_>>>()?.join("---\n"))?;
+    for Flavor { name, spec, .. } in &flavors {
+        for taint in &spec.node_taints {
+            terminal::note(&format!(
+                "note: the flavor {name} is only for pods that tolerate {}, which all its nodes have",
+                taint.key
+            ));
+        }
+    }
     cluster.note_what_has_no_flavor();
     Ok(())
 }
