@@ -41,8 +41,9 @@ pub fn emit(plan: &Plan, template: &PodTemplate, workload: &Workload) -> Vec<Pat
 fn emit_ray_flag(count: u32, group: &RayGroup) -> Vec<PatchOperation> {
     let mut patch = Operations::default();
     let path = PointerBuf::parse(&group.path).expect("the table of kinds has valid pointers");
-    let flag = Labels::from([(RayGroup::GPU_FLAG.into(), count.to_string())]);
-    patch.insert_all(&path.with_trailing_token("rayStartParams"), &group.flags.clone().unwrap_or_default(), &flag);
+    let place = group.gpu_count();
+    let entry = Labels::from([(place.key.into(), count.to_string())]);
+    patch.insert_all(&path.with_trailing_token(place.field), place.map.unwrap_or(&Labels::new()), &entry);
     patch.into_vec()
 }
 

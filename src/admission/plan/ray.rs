@@ -18,7 +18,7 @@ pub fn ray_gpus(
     let is_translated = plan.annotations.contains_key(RESOLVED) || template.annotation(RESOLVED).is_some();
     let main = template.positions().next().filter(|first| is_translated && *first == Position::App(0))?;
     let gpus = gpus_in(plan.resources(template, main), site);
-    let Some(flag) = group.gpu_flag() else {
+    let Some(flag) = group.gpu_count().value() else {
         return gpus.filter(|(name, _)| !is_known_to_kuberay(name)).map(|(_, count)| count);
     };
     let (name, count) = gpus_in(stored?.spec.containers.first()?.resources.as_ref(), site)?;

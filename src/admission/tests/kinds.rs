@@ -99,6 +99,13 @@ fn ray_is_told_of_gpus_whose_resource_name_kuberay_does_not_know() {
     let mut with_own = ray_cluster_of(&[("gpu", asking("m10:2"))]);
     with_own["spec"]["workerGroupSpecs"][0]["rayStartParams"] = json!({"num-gpus": "8"});
     assert_eq!(flag(&cluster.admitted(&with_own)), "8");
+    let mut with_resources = ray_cluster_of(&[("gpu", asking("m10:2"))]);
+    with_resources["spec"]["workerGroupSpecs"][0]["resources"] = json!({"CPU": "4"});
+    let admitted = cluster.admitted(&with_resources);
+    assert_eq!(
+        (flag(&admitted), &admitted["spec"]["workerGroupSpecs"][0]["resources"]["GPU"]),
+        (Value::Null, &json!("2"))
+    );
 
     let stored = cluster.admitted(&ray_cluster_of(&[("gpu", asking("m10:2"))]));
     let mut edited = stored.clone();

@@ -15,12 +15,12 @@ pub struct RayGroup {
     pub path: String,
     /// The flags of `ray start`.
     #[serde(rename = "rayStartParams")]
-    pub flags: Option<Labels>,
+    flags: Option<Labels>,
+    /// The newer way to say the same. KubeRay refuses a group that has both.
+    resources: Option<Labels>,
 }
 
 impl RayGroup {
-    pub const GPU_FLAG: &str = "num-gpus";
-
     pub(super) fn read_all(kind: &Kind, whole: &Part) -> Result<Vec<Self>, Unreadable> {
         let mut groups = Vec::new();
         for pointer in kind.templates.iter().filter_map(|pointer| pointer.strip_suffix("/template")) {
@@ -32,7 +32,26 @@ impl RayGroup {
         Ok(groups)
     }
 
-    pub fn gpu_flag(&self) -> Option<&str> {
-        self.flags.as_ref()?.get(Self::GPU_FLAG).map(String::as_str)
+    pub fn gpu_count(&self) -> GpuCount<'_> {
+        match self.resources.as_ref().filter(|resources| !resources.is_empty()) {
+            Some(resources) => {
+                let own_key = resources.keys().find(|key| key.to_ascii_lowercase().ends_with("gpu"));
+                GpuCount { field: "resources", map: Some(resources), key: own_key.map_or("GPU", String::as_str) }
+            }
+            None => GpuCount { field: "rayStartParams", map: self.flags.as_ref(), key: "num-gpus" },
+        }
+    }
+}
+
+/// Where a group says how many GPUs it has.
+pub struct GpuCount<'a> {
+    pub field: &'static str,
+    pub map: Option<&'a Labels>,
+    pub key: &'a str,
+}
+
+impl<'a> GpuCount<'a> {
+    pub fn value(&self) -> Option<&'a str> {
+        self.map?.get(self.key).map(String::as_str)
     }
 }
