@@ -12,6 +12,8 @@ use crate::admission::annotations::is_users;
 use crate::admission::plan::Plan;
 use crate::admission::template::PodTemplate;
 use crate::admission::workload::TrainJob;
+use crate::api::keys::{PLACEMENT, RESOLVED};
+use crate::gpu::DEFAULT_RESOURCE;
 use crate::k8s::Labels;
 
 const MANAGER: &str = "gpuslot.io/webhook";
@@ -28,12 +30,10 @@ pub fn emit(plan: &Plan, template: &PodTemplate, train_job: &TrainJob) -> Vec<Pa
         wanted.insert(key.clone(), value.clone());
     }
     // Each pass finds the tolerations lacking, and would name other sources.
-    if !requests.is_empty()
-        || plan.changes_resources()
-        || !TrainJob::OWN_ANNOTATIONS.iter().all(|key| train_job.annotations.contains_key(*key))
-    {
-        patch.insert_all(&pointer("/metadata/annotations"), &train_job.annotations, &notes);
+    if requests.is_empty() && !plan.changes_resources() && train_job.annotations.contains_key(RESOLVED) {
+        notes.remove(RESOLVED);
     }
+    patch.insert_all(&pointer("/metadata/annotations"), &train_job.annotations, &notes);
     if plan.changes_resources() {
         if train_job.trainer.is_none() {
             patch.add(pointer("/spec/trainer"), json!({}));
@@ -47,10 +47,9 @@ pub fn emit(plan: &Plan, template: &PodTemplate, train_job: &TrainJob) -> Vec<Pa
     let wanted = our_pod(&present, &requests, plan, template, &pod);
     match position {
         _ if wanted == present => {}
-        Some(position) => {
-            patch.replace(pointer("/spec/runtimePatches").with_trailing_token(position), runtime_patch(wanted))
-        }
-        None => patch.append_all(&pointer("/spec/runtimePatches"), patches.len(), &[runtime_patch(wanted)]),
+        Some(position) => patch
+            .replace(pointer("/spec/runtimePatches").with_trailing_token(position), runtime_patch(&wanted, train_job)),
+        None => patch.append_all(&pointer("/spec/runtimePatches"), patches.len(), &[runtime_patch(&wanted, train_job)]),
     }
     patch.into_vec()
 }
@@ -64,16 +63,34 @@ fn our_pod(present: &Value, requests: &Labels, plan: &Plan, template: &PodTempla
             json_patch::merge(&mut wanted, &json!({"metadata": {"annotations": {key: value}}}));
         }
     }
-    if template.root.names_a_queue && (plan.removes_affinity || !plan.placement.terms.is_empty()) {
-        json_patch::merge(&mut wanted, &json!({"spec": {"affinity": null}}));
-        json_patch::merge(&mut wanted, &json!({"spec": {"affinity": translated["spec"]["affinity"]}}));
+    // One that is suspended later must not change then, while its pods still run.
+    let is_new_and_suspended = template.root.is_suspended && plan.annotations.contains_key(PLACEMENT);
+    if template.root.names_a_queue || is_new_and_suspended {
+        for field in fields_for_kueue(plan, translated) {
+            json_patch::merge(&mut wanted, &json!({"spec": {field: null}}));
+            json_patch::merge(&mut wanted, &json!({"spec": {field: translated["spec"][field]}}));
+        }
     }
     wanted
 }
 
-fn runtime_patch(pod: Value) -> Value {
-    let job = json!({"name": TrainJob::NODE, "template": {"spec": {"template": pod}}});
-    json!({"manager": MANAGER, "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [job]}}}})
+/// Those of the pod's spec that the plan changes, and by which Kueue chooses a flavor.
+fn fields_for_kueue(plan: &Plan, translated: &Value) -> Vec<&'static str> {
+    let placement = &plan.placement;
+    let limits = &translated["spec"]["containers"][0]["resources"]["limits"];
+    let is_for_gpus = |key: &String| key == DEFAULT_RESOURCE || limits.get(key).is_some();
+    let fields = [
+        ("affinity", plan.removes_affinity || !placement.terms.is_empty()),
+        ("nodeSelector", !placement.node_selector.is_empty()),
+        ("tolerations", !placement.tolerations.iter().all(|one| one.key.as_ref().is_some_and(is_for_gpus))),
+    ];
+    fields.into_iter().filter(|(_, is_changed)| *is_changed).map(|(field, _)| field).collect()
+}
+
+fn runtime_patch(pod: &Value, train_job: &TrainJob) -> Value {
+    let jobs =
+        train_job.trainer_jobs().iter().map(|name| json!({"name": name, "template": {"spec": {"template": pod}}}));
+    json!({"manager": MANAGER, "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": Vec::from_iter(jobs)}}}})
 }
 
 fn pointer(path: &str) -> PointerBuf {

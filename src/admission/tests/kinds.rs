@@ -146,6 +146,28 @@ fn a_queued_train_job_shows_kueue_its_nodes_beside_the_users_own() {
 }
 
 #[test]
+fn a_train_job_shows_kueue_the_sites_rules_and_an_mpi_launcher_gets_the_request_too() {
+    let cluster =
+        Cluster::new("{whenNoNodeFits: wait, rules: [{tolerations: [{key: reserved}], nodeSelector: {zone: a}}]}");
+    let manifest = train_job("h100:2", json!({"suspend": true, "runtimeRef": {"name": "deepspeed-distributed"}}));
+    let stored = cluster.admitted(&manifest);
+    assert_eq!(cluster.admitted(&stored), stored);
+    let jobs = &stored["spec"]["runtimePatches"][0]["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"];
+    assert_eq!((&jobs[1]["name"], &jobs[1]["template"]), (&json!("launcher"), &jobs[0]["template"]));
+    let spec = &jobs[0]["template"]["spec"]["template"]["spec"];
+    assert!(
+        spec["affinity"].is_object()
+            && spec["nodeSelector"]["zone"] == "a"
+            && spec["tolerations"][0]["key"] == "reserved"
+    );
+
+    let running = cluster.admitted(&train_job("h100:2", json!({})));
+    let mut suspended = running.clone();
+    suspended["spec"]["suspend"] = true.into();
+    assert_eq!(cluster.update(&running, &suspended).unwrap().object, suspended);
+}
+
+#[test]
 fn an_object_with_too_many_templates_is_denied() {
     let groups = vec![("cpu", limited("cpu", "1")); 1000];
     Cluster::new("").assert_denied(&ray_cluster_of(&groups), "more than 1000 pod templates");

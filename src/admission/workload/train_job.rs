@@ -10,10 +10,14 @@ use crate::admission::template::{Metadata, PodTemplate};
 use crate::api::keys::{PLACEMENT, RESOLVED};
 use crate::k8s::Labels;
 
+/// Under MPI it is the first of the trainer's nodes.
+const LAUNCHER: &str = "launcher";
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct TrainJob {
     pub trainer: Option<Trainer>,
+    runtime_ref: Value,
     pub runtime_patches: Option<Vec<Value>>,
     /// Those of the TrainJob itself.
     #[serde(skip)]
@@ -27,7 +31,7 @@ pub struct Trainer {
 }
 
 impl TrainJob {
-    /// The name of the trainer's container, and of its Job in each runtime that Kubeflow ships.
+    /// The name of the trainer's container, and of a Job in each runtime that Kubeflow ships.
     pub const NODE: &str = "node";
     /// They stay on the TrainJob, since its JobSet is translated with the runtime's template in sight.
     pub const OWN_ANNOTATIONS: [&str; 2] = [RESOLVED, PLACEMENT];
@@ -37,15 +41,27 @@ impl TrainJob {
         Ok(Self { annotations: metadata.annotations.clone(), ..spec.unwrap_or_default() })
     }
 
+    /// The names of the runtime's Jobs that get the trainer's resources. Trainer refuses a patch for one that it lacks.
+    pub fn trainer_jobs(&self) -> &'static [&'static str] {
+        let is_shipped_for_mpi =
+            ["deepspeed-distributed", "mlx-distributed"].iter().any(|name| self.runtime_ref["name"] == *name);
+        let has_launcher = is_shipped_for_mpi || self.patched_jobs().any(|job| job["name"] == LAUNCHER);
+        if has_launcher { &[Self::NODE, LAUNCHER] } else { &[Self::NODE] }
+    }
+
+    fn patched_jobs(&self) -> impl Iterator<Item = &Value> {
+        let patches = self.runtime_patches.iter().flatten();
+        patches
+            .filter_map(|patch| patch.pointer("/trainingRuntimeSpec/template/spec/replicatedJobs")?.as_array())
+            .flatten()
+    }
+
     /// What it says of its trainer's pods.
     pub fn pod(&self) -> Value {
         let mut pod = json!({"metadata": {}, "spec": {}});
-        for patch in self.runtime_patches.iter().flatten() {
-            let jobs = patch.pointer("/trainingRuntimeSpec/template/spec/replicatedJobs").and_then(Value::as_array);
-            let of_trainer = jobs.into_iter().flatten().filter(|job| job["name"] == Self::NODE);
-            for template in of_trainer.filter_map(|job| job.pointer("/template/spec/template")) {
-                json_patch::merge(&mut pod, template);
-            }
+        let of_trainer = self.patched_jobs().filter(|job| job["name"] == Self::NODE);
+        for template in of_trainer.filter_map(|job| job.pointer("/template/spec/template")) {
+            json_patch::merge(&mut pod, template);
         }
         let resources = self.trainer.as_ref().and_then(|trainer| trainer.resources_per_node.as_ref());
         let containers = json!([{"name": Self::NODE, "resources": resources}]);
