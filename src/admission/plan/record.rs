@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::changes::Plan;
-use crate::admission::annotations::is_request;
+use crate::admission::annotations::{is_request, is_users};
 use crate::admission::placement::{MAX_TERMS, Placement};
 use crate::admission::request::Request;
 use crate::admission::resources::{ResourceKind, count_in};
@@ -33,7 +33,7 @@ pub struct Record {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Asked {
-    /// Each request in its canonical form, by its key.
+    /// Those of ours that a user writes, each request in its canonical form.
     #[serde(skip_serializing_if = "Labels::is_empty")]
     pub annotations: Labels,
     /// The keys of those that were on the template's owner.
@@ -47,8 +47,8 @@ pub struct Asked {
 impl Asked {
     /// Of a template as its user wrote it.
     pub fn of(template: &PodTemplate, site: &Site) -> Self {
-        let requests = template.annotations().filter(|(key, _)| is_request(key));
-        let annotations: Labels = requests.map(|(key, text)| (key.clone(), canonical(text))).collect();
+        let requests = template.annotations().filter(|(key, _)| is_users(key));
+        let annotations: Labels = requests.map(|(key, text)| (key.clone(), canonical(key, text))).collect();
         let with_gpus = template.containers().filter(|container| names_gpus(container, site));
         Self {
             inherited: annotations.keys().filter(|key| template.own_annotation(key).is_none()).cloned().collect(),
@@ -58,9 +58,10 @@ impl Asked {
     }
 }
 
-/// One that cannot be read stays as it is.
-pub fn canonical(request: &str) -> String {
-    request.parse::<Request>().map_or_else(|_| request.into(), |request| request.to_string())
+/// What is no readable request stays as it is.
+pub fn canonical(key: &str, text: &str) -> String {
+    let request = text.parse::<Request>().ok().filter(|_| is_request(key));
+    request.map_or_else(|| text.into(), |request| request.to_string())
 }
 
 pub fn names_gpus(container: &Container, site: &Site) -> bool {

@@ -9,7 +9,7 @@ use super::changes::Plan;
 use super::creation::for_new_template;
 use super::reapply::{contradicts, restoring};
 use super::record::{Asked, GpuEntry, Record, canonical, gpu_entries, names_gpus};
-use crate::admission::annotations::is_request;
+use crate::admission::annotations::{is_request, is_users};
 use crate::admission::denial::Denial;
 use crate::admission::intent::{Ask, intent};
 use crate::admission::misfit::Misfit;
@@ -18,7 +18,7 @@ use crate::admission::request::Request;
 use crate::admission::site::{Context, Site};
 use crate::admission::template::{Container, PodTemplate, Position, Resources};
 use crate::admission::warning::Warning;
-use crate::api::keys::{PLACEMENT, RESOLVED};
+use crate::api::keys::{ACCELERATOR, CONTAINER, PLACEMENT, RESOLVED};
 use crate::k8s::Labels;
 
 /// The template as its sender means it: what was stored, with only the new requests laid over it.
@@ -127,6 +127,9 @@ impl Revision {
             stored_intent.iter().flat_map(|intent| intent.asks()).map(|ask| (&ask.container, ask)).collect();
         let stored_containers: BTreeMap<_, _> =
             stored.containers().map(|container| (&container.name, container)).collect();
+        // A container that had GPUs may have been renamed.
+        let names: BTreeSet<_> = sent.containers().map(|container| &container.name).collect();
+        self.has_new_resources = asks.keys().any(|name| !names.contains(name));
         for position in sent.positions() {
             let container = sent.container(position);
             let ask = asks.get(&container.name).copied();
@@ -135,7 +138,9 @@ impl Revision {
             known.extend(record.replaced.iter().flat_map(|all| all.get(&container.name)).flatten().cloned());
             let had_own = record.asked.as_ref().is_some_and(|asked| asked.containers.contains(&container.name));
             let key = ask.and_then(|ask| ask.annotation.as_ref());
-            let lost_annotation = key.is_some_and(|key| changes.get(key) == Some(&None));
+            let lost_annotation = key.is_some_and(|key| {
+                changes.get(key) == Some(&None) || (key == ACCELERATOR && changes.contains_key(CONTAINER))
+            });
             let is_dropped = if had_own { !names_gpus(container, site) } else { lost_annotation };
 
             if let Some(entry) = NewEntry::of(container, &known, site) {
@@ -154,7 +159,7 @@ impl Revision {
         self.has_new_request = true;
         if let Some(asked) = &mut self.asked {
             asked.annotations.remove(&key);
-            asked.annotations.extend(text.as_deref().map(|text| (key.clone(), canonical(text))));
+            asked.annotations.extend(text.as_deref().map(|text| (key.clone(), canonical(&key, text))));
             asked.inherited.remove(&key);
             if text.is_some() && text.as_ref() == sent.owner.as_ref().and_then(|owner| owner.annotations.get(&key)) {
                 asked.inherited.insert(key.clone());
@@ -239,7 +244,7 @@ impl Revision {
             self.annotations().retain(|key, _| key != RESOLVED && key != PLACEMENT);
         }
         let own_keys = sent.metadata.iter().flat_map(|metadata| metadata.annotations.keys());
-        let is_dropped = |key: &&String| is_request(key) && self.template.own_annotation(key).is_none();
+        let is_dropped = |key: &&String| is_users(key) && self.template.own_annotation(key).is_none();
         plan.removed_annotations = own_keys.filter(is_dropped).cloned().collect();
         for (key, value) in self.annotations() {
             plan.annotate(sent, key, value);
@@ -250,7 +255,7 @@ impl Revision {
 
 /// By key, the requests that are not what the manifest had. `None` is one that it has no more.
 fn changed_annotations(sent: &PodTemplate, stored: &PodTemplate, asked: &Asked) -> BTreeMap<String, Option<String>> {
-    let keys = sent.annotations().map(|(key, _)| key).filter(|key| is_request(key)).chain(asked.annotations.keys());
+    let keys = sent.annotations().map(|(key, _)| key).filter(|key| is_users(key)).chain(asked.annotations.keys());
     let mut changes = BTreeMap::new();
     for key in keys {
         // What is still as it was stored may be ours, and tells nothing of the manifest.
@@ -262,7 +267,7 @@ fn changed_annotations(sent: &PodTemplate, stored: &PodTemplate, asked: &Asked) 
             true => continue,
             false => sent.annotation(key),
         };
-        if meant.map(canonical).as_ref() != asked.annotations.get(key) {
+        if meant.map(|text| canonical(key, text)).as_ref() != asked.annotations.get(key) {
             changes.insert(key.clone(), meant.map(Into::into));
         }
     }

@@ -100,6 +100,34 @@ fn a_template_in_a_map_follows_each_change_of_its_manifest() {
 }
 
 #[test]
+fn a_renamed_container_keeps_its_gpus_and_our_other_annotations_may_change() {
+    let cluster = Cluster::new("");
+    let with = |names: [&str; 2], more: Value| {
+        let mut annotations = json!({ACCELERATOR: "h100:2"});
+        json_patch::merge(&mut annotations, &more);
+        torch_job_of(&pod(annotations, names.map(|name| json!({"name": name})).into()))
+    };
+    let mut manifest = with(["a", "b"], json!({}));
+    let mut stored = cluster.admitted(&manifest);
+    for (next, holder) in [
+        (with(["c", "b"], json!({})), 0),
+        (with(["c", "b"], json!({"gpuslot.io/guard": "off"})), 0),
+        (with(["c", "b"], json!({"gpuslot.io/guard": "on", "gpuslot.io/container": "b"})), 1),
+        (with(["c", "b"], json!({})), 0),
+    ] {
+        stored = cluster.update(&stored, &applied(&stored, &manifest, &next)).unwrap().object;
+        manifest = next;
+        let [template, written] =
+            [&stored, &manifest].map(|job| &job["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]);
+        let has_gpus = [0, 1].map(|index| template["spec"]["containers"][index]["resources"]["limits"][GPU] == "2");
+        assert_eq!(has_gpus, [holder == 0, holder == 1], "{template}");
+        for key in ["gpuslot.io/guard", "gpuslot.io/container"] {
+            assert_eq!(template["metadata"]["annotations"][key], written["metadata"]["annotations"][key], "{key}");
+        }
+    }
+}
+
+#[test]
 fn an_object_that_was_never_translated_is_left_alone_until_its_request_changes() {
     let cluster = Cluster::new("");
     let stored = ray_cluster_of(&[("gpu", asking("h100:4"))]);
