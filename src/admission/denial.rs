@@ -38,8 +38,8 @@ pub enum Denial {
     )]
     OverMaxCount { total: u64, allowed: u32, rule: usize },
     #[error(
-        "it asks for {}, which Kueue did not charge to its owner; create the owner again, and where gpuslot leaves \
-         its template as written, as for a StatefulSet, write that limit there",
+        "it asks for {}, which Kueue did not charge to its owner; write that limit in the owner's pod template, and \
+         create the owner again",
         in_words(.0)
     )]
     Uncharged(GpuCounts),

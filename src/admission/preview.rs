@@ -9,6 +9,7 @@ use super::denial::Denial;
 use super::kinds::{Action, DAEMON_SET, Family, JOB, Kind, POD, TEMPLATE};
 use super::limits;
 use super::plan::{Decision, Plan};
+use super::queueing::{PARENT_ANNOTATION, QUEUE_LABEL};
 use super::review::{Operation, admit};
 use super::site::{CONTROLLER_MANAGER, Context, Site};
 use super::template::PodTemplate;
@@ -52,7 +53,14 @@ pub fn preview(kind: &'static Kind, object: &Value, context: &Context, site: &Si
         Action::Patch => preview_patched(kind, object, context, site)?,
         Action::Check { makes } => {
             let mut preview = Preview { object: object.clone(), pods: Vec::new(), warnings: Vec::new() };
-            for (path, template) in templates_of(kind, &raw(object))? {
+            for (path, mut template) in templates_of(kind, &raw(object))? {
+                // Kueue's webhook does this, after ours.
+                if kind.name == "StatefulSet" && object["metadata"]["labels"][QUEUE_LABEL].is_string() {
+                    json_patch::merge(
+                        &mut template,
+                        &json!({"metadata": {"annotations": {PARENT_ANNOTATION: "statefulset"}}}),
+                    );
+                }
                 let child = preview_child(kind, makes, &path, template.clone(), context, site)?;
                 if kind.name == DAEMON_SET.name
                     && let [made] = child.pods.as_slice()

@@ -7,7 +7,7 @@ pub const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 /// Kueue puts it on each template of a workload that it admits.
 const POD_SET_LABEL: &str = "kueue.x-k8s.io/podset";
 /// Kueue puts it on the template of a queued Deployment, StatefulSet or LeaderWorkerSet, with the name of that kind.
-const PARENT_ANNOTATION: &str = "kueue.x-k8s.io/pod-suspending-parent";
+pub const PARENT_ANNOTATION: &str = "kueue.x-k8s.io/pod-suspending-parent";
 /// It holds a pod that Kueue has yet to admit.
 const GATE: &str = "kueue.x-k8s.io/admission";
 

@@ -29,6 +29,14 @@ fn what_its_pods_would_be_told_is_told_at_once() {
 }
 
 #[test]
+fn a_queued_stateful_set_must_have_the_limit_that_kueue_charges_for() {
+    let advice = |kind, pod: &Value| Cluster::new("").advice(&queued(of_kind(kind, pod)));
+    assert!(advice("StatefulSet", &asking("h100:2")).contains("Kueue did not charge to its owner; write that limit"));
+    assert_eq!(advice("StatefulSet", &with_resources(asking("h100"), json!({"limits": {GPU: "2"}}))), "");
+    assert_eq!(advice("Deployment", &asking("h100:2")), "");
+}
+
+#[test]
 fn a_request_in_the_wrong_place_is_told_where_it_belongs() {
     let cluster = Cluster::new("");
     let plain = limited("cpu", "1");
