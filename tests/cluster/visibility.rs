@@ -93,10 +93,11 @@ fn status_agrees_with_the_pods_as_they_come_and_go_and_after_a_plugin_restart() 
     lab.create(&limited("elsewhere", GPU, 1, "cpu"));
     lab.await_unschedulable("c");
 
-    let table = squeezed(&gpuslot("status -l gpuslot.io/type.h100").ok());
+    // Other tests have pods that wait too.
+    let table = squeezed(&gpuslot(&format!("status -n {} -l gpuslot.io/type.h100", lab.namespace)).ok());
     assert!(table.contains(&format!("80Gi allocated {}/a (ALIGN_sample_1)\n", lab.namespace)), "{table}");
     assert!(table.ends_with("PODS WAITING\nh100 1 of 4 1 1\n") && !table.contains('\x1b'), "{table}");
-    let free = gpuslot("status --free --type Tesla_M10 -o json").json();
+    let free = gpuslot(&format!("status -n {} --free --type Tesla_M10 -o json", lab.namespace)).json();
     assert_eq!(free["gpus"].as_array().unwrap().len(), 1);
     let summary = json!({"type": "m10", "shared": false, "free": 1, "total": 3, "largestRequest": 1, "waitingPods": 0, "states": {"allocated": 2, "free": 1}});
     assert_eq!(free["types"], json!([summary]));
