@@ -55,6 +55,11 @@ pub fn job_of(pod: &Value) -> Value {
     json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": pod["metadata"], "spec": {"backoffLimit": 0, "template": template}})
 }
 
+pub fn template_of(pod: &Value) -> Value {
+    let annotations = pod["metadata"].get("annotations").cloned().unwrap_or(json!({}));
+    json!({"metadata": {"annotations": annotations}, "spec": pod["spec"]})
+}
+
 /// A Deployment, a StatefulSet, a DaemonSet or a CronJob that makes this pod.
 pub fn maker_of(kind: &str, pod: &Value) -> Value {
     let metadata = json!({"name": pod["metadata"]["name"]});

@@ -2,6 +2,7 @@
 
 mod allowed_types;
 mod applying;
+mod custom_kinds;
 mod later_webhooks;
 mod limit_ranges;
 mod packing;
@@ -140,6 +141,7 @@ fn while_the_webhook_is_down_only_the_pods_that_need_it_are_refused() {
         lab.dry_run(&limited("task", name, 0, "h100")).ok();
     }
     applying::assert_workloads_that_are_left_as_written_pass(&lab);
+    custom_kinds::assert_only_those_with_a_request_are_refused(&lab);
     let mut posing_as_translated = job_of(&limited("task", GPU, 1, "h100"));
     posing_as_translated["spec"]["template"]["metadata"]["annotations"] = json!({"gpuslot.io/resolved": "forged"});
     lab.dry_run(&posing_as_translated).fails_with("failed calling webhook");

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::processes::{CRDS, crds_in};
-use super::{assert_same_spec, lab, template_of};
+use super::{assert_same_spec, lab};
 use crate::lab::*;
 use crate::objects::*;
 

@@ -10,6 +10,7 @@ mod trainer;
 use serde_json::{Value, json};
 
 use crate::lab::*;
+use crate::objects::template_of;
 use crate::wait::{until, until_eq};
 
 const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
@@ -50,10 +51,6 @@ fn printed_queues(lab: &Lab) -> Vec<Value> {
 fn queued(mut object: Value) -> Value {
     object["metadata"]["labels"][QUEUE_LABEL] = "gpus".into();
     object
-}
-
-fn template_of(pod: &Value) -> Value {
-    json!({"metadata": {"annotations": pod["metadata"]["annotations"]}, "spec": pod["spec"]})
 }
 
 fn job_set_of(pod: &Value) -> Value {

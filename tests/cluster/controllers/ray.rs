@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{apply, lab, printed_queues, queued, template_of};
+use super::{apply, lab, printed_queues, queued};
 use crate::lab::*;
 use crate::objects::*;
 use crate::wait::until;
