@@ -5,6 +5,7 @@ mod changes;
 mod completion;
 mod creation;
 mod decisions;
+mod differences;
 mod exposure;
 mod flavors;
 mod grants;
