@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Lines};
 use std::process::{Child, ChildStderr, Stdio};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -16,7 +17,11 @@ struct Waiting {
 
 impl Waiting {
     fn start(cluster: &Cluster) -> Self {
-        let mut command = cluster.command("cordon a 0 --wait --timeout 90s");
+        Self::for_gpus(cluster, "0")
+    }
+
+    fn for_gpus(cluster: &Cluster, gpus: &str) -> Self {
+        let mut command = cluster.command(&format!("cordon a {gpus} --wait --timeout 90s"));
         let mut process = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
         Self { notes: BufReader::new(process.stderr.take().unwrap()).lines(), process }
     }
@@ -158,4 +163,54 @@ fn the_time_runs_out_on_a_holder_and_on_a_plugin_that_has_stopped() {
     cluster.change_gpu_node("a", json!({"status": {"phase": "Stopped"}}));
     let stopped = cluster.run("cordon a 0 --wait --timeout 0s");
     assert!(stopped.code == 1 && stopped.err.contains("plugin does not serve its GPUs"), "{stopped:?}");
+}
+
+const UNLISTED: &str = "waiting: the node's plugin does not list the GPUs; `gpuslot doctor` says why";
+
+#[test]
+fn it_waits_while_a_chosen_gpu_is_not_listed() {
+    for gpus in ["0 1", "--all"] {
+        let cluster = cluster_of_ada();
+        let mut waiting = Waiting::for_gpus(&cluster, gpus);
+        waiting.next_note();
+        report_out(&cluster, &[]);
+        assert_eq!(waiting.next_note(), UNLISTED, "{gpus}");
+    }
+    for phase in ["WaitingForDriver", "Serving", "Released"] {
+        let cluster = cluster_of_ada();
+        cluster.change_gpu_node("a", json!({"status": {"phase": phase, "gpus": []}}));
+        assert_eq!(Waiting::for_gpus(&cluster, "--all").next_note(), UNLISTED, "{phase}");
+    }
+}
+
+#[test]
+fn the_settling_time_begins_again_after_a_doubt() {
+    let cluster = cluster_of_ada();
+    report_out(&cluster, &["train"]);
+    let mut waiting = Waiting::start(&cluster);
+    waiting.next_note();
+    cluster.change_gpu_node("a", json!({"status": {"gpus": []}}));
+    assert_eq!(waiting.next_note(), UNLISTED);
+    let back = Instant::now();
+    report_out(&cluster, &[]);
+    assert_eq!(waiting.process.wait().unwrap().code(), Some(0));
+    assert!(back.elapsed() >= Duration::from_secs(7));
+}
+
+#[test]
+fn the_time_can_run_out_before_the_gpus_have_settled() {
+    let cluster = cluster_of_ada();
+    report_out(&cluster, &[]);
+    let outcome = cluster.run("cordon a 0 --wait --timeout 1s");
+    assert!(outcome.code == 1 && outcome.err.contains("the wait takes at least 7 s"), "{outcome:?}");
+}
+
+#[test]
+fn a_wait_for_a_released_node_ends_and_names_a_stray_process() {
+    let cluster = cluster_of_ada();
+    let out = merged(gpu("0", "L4"), json!({"state": "cordoned", "processes": [{"pid": 7, "name": "miner"}]}));
+    cluster.change_gpu_node("a", json!({"status": {"phase": "Released", "gpus": [out]}}));
+    let outcome = cluster.run("cordon a --all --wait --timeout 90s");
+    let note = "note: miner (pid 7) was seen on GPU 0, and a reset fails if it still runs\n";
+    assert_eq!((outcome.code, outcome.err.as_str()), (0, note));
 }
