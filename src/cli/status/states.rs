@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::{Taint, Toleration};
 
 use super::matching::Types;
+use crate::admission::policy::{MatchedRules, Rule};
 use crate::api::gpu_node::{GpuNodeStatus, GpuStatus, Phase, State};
 use crate::cli::installation::Installation;
 use crate::cli::reports::{Doubt, doubt};
@@ -10,30 +11,42 @@ use crate::gpu::DEFAULT_RESOURCE;
 use crate::k8s::node::Node;
 use crate::k8s::taints::{toleration_of, untolerated};
 
-/// No namespace has this name, so only a rule for every namespace matches it.
-const ANY_NAMESPACE: &str = "?";
-
-/// A pod that asks for a GPU, and tolerates only what admission adds.
+/// A pod with no labels that asks for a GPU, and tolerates only what admission adds.
 pub struct NewPod<'a> {
     from_rules: Vec<Toleration>,
     /// It may ask for any of these.
     declared_types: Types<'a>,
+    /// Those of its namespace. Empty where none is given.
+    rules: MatchedRules<'a>,
+    allowed_types: Types<'a>,
 }
 
 impl<'a> NewPod<'a> {
     pub fn new(installation: &'a Installation, namespace: Option<&str>) -> Self {
-        let rules = installation.policy.matched_rules(namespace.unwrap_or(ANY_NAMESPACE), |_| None);
-        let declared = Vec::from_iter(installation.policy.type_names().cloned());
+        let Installation { policy, settings, .. } = installation;
+        let admitted = namespace.filter(|name| !settings.exempts(name));
+        let rules = admitted.map(|name| policy.matched_rules(name, |_| None)).unwrap_or_default();
+        let from_rules = if namespace.is_some() {
+            rules.tolerations.iter().map(|toleration| toleration.value.clone()).collect()
+        } else {
+            let for_all = policy.rules().iter().filter(|rule| !rule.tolerations.is_empty() && matches_every_pod(rule));
+            for_all.flat_map(|rule| rule.tolerations.clone()).collect()
+        };
         Self {
-            from_rules: rules.tolerations.iter().map(|toleration| toleration.value.clone()).collect(),
-            declared_types: Types::new(&declared, installation),
+            from_rules,
+            declared_types: Types::new(&Vec::from_iter(policy.type_names().cloned()), installation),
+            allowed_types: Types::new(rules.allowed_types.map_or(&[], |allowed| allowed.value), installation),
+            rules,
         }
     }
 
     /// Afterwards only a GPU or a share that it could have is free.
     pub fn correct(&self, status: &mut GpuNodeStatus, node: Option<&Node>) {
+        // Kubelet may give any GPU of a resource name, so one of another type bars them all.
+        let not_allowed = status.gpus.iter().filter(|gpu| !self.allowed_types.include(gpu, node));
+        let barred = Vec::from_iter(not_allowed.map(|gpu| gpu.resource.clone()));
         for gpu in status.gpus.iter_mut().filter(|gpu| matches!(gpu.state, State::Free | State::Allocated)) {
-            let Some((state, reason)) = self.hindrance(gpu, status.phase, node) else {
+            let Some((state, reason)) = self.hindrance(gpu, status.phase, node, barred.contains(&gpu.resource)) else {
                 continue;
             };
             if gpu.state == State::Free || state == State::Unknown {
@@ -44,18 +57,50 @@ impl<'a> NewPod<'a> {
         }
     }
 
-    fn hindrance(&self, gpu: &GpuStatus, phase: Phase, node: Option<&Node>) -> Option<(State, String)> {
+    fn hindrance(
+        &self,
+        gpu: &GpuStatus,
+        phase: Phase,
+        node: Option<&Node>,
+        is_barred: bool,
+    ) -> Option<(State, String)> {
         if let Some(doubt) = doubt(gpu, phase, node) {
             let is_drained = matches!(doubt, Doubt::NodeUnschedulable | Doubt::NodeInTrouble(_));
             return Some((if is_drained { State::Drained } else { State::Unknown }, doubt.to_string()));
         }
-        let node = node.filter(|node| gpu.free_devices() > 0 && !node.spec.taints.is_empty())?;
+        let node = node.filter(|_| gpu.free_devices() > 0)?;
+        let reason = self.rule_against(node, is_barred).or_else(|| self.taint_against(gpu, node))?;
+        Some((State::Reserved, reason))
+    }
+
+    fn rule_against(&self, node: &Node, is_barred: bool) -> Option<String> {
+        if let Some(allowed) = self.rules.allowed_types.filter(|_| is_barred) {
+            let types = Vec::from_iter(allowed.value.iter().map(ToString::to_string)).join(", ");
+            return Some(format!("the policy's rules[{}] keeps this namespace to {types}", allowed.rule));
+        }
+        let mut selector = self.rules.node_selector.iter();
+        let (key, wanted) =
+            selector.find(|(key, wanted)| node.labels().get(**key).is_none_or(|own| own != wanted.value))?;
+        Some(format!("the policy's rules[{}] keeps this namespace to nodes with {key}={}", wanted.rule, wanted.value))
+    }
+
+    fn taint_against(&self, gpu: &GpuStatus, node: &Node) -> Option<String> {
+        if node.spec.taints.is_empty() {
+            return None;
+        }
         let mut tolerations = self.from_rules.clone();
         tolerations.extend(gpu.resource.as_deref().into_iter().chain([DEFAULT_RESOURCE]).map(toleration_of));
         tolerations.extend(self.declared_types.tolerations_for(gpu, node));
         let taint = untolerated(&node.spec.taints, &tolerations)?;
-        Some((State::Reserved, format!("for pods that tolerate the taint {}", as_kubectl_writes(taint))))
+        Some(format!("for pods that tolerate the taint {}", as_kubectl_writes(taint)))
     }
+}
+
+/// A viewer may not list the namespaces. So the pattern is tried on each character that a name can have, at the start,
+/// in the middle and at the end, and on the shortest and the longest names.
+fn matches_every_pod(rule: &Rule) -> bool {
+    let names = |one: char| [format!("{one}"), format!("{one}-{one}"), format!("a{one}a"), one.to_string().repeat(63)];
+    ('a'..='z').chain('0'..='9').flat_map(names).all(|name| rule.matches(&name, |_| None))
 }
 
 fn as_kubectl_writes(taint: &Taint) -> String {

@@ -54,6 +54,9 @@ fn a_taint_reserves_nothing_if_admission_has_any_pod_tolerate_it() {
         (taint("team", "PreferNoSchedule"), "{}".into(), "free"),
         (team(), format!("rules: [{{{tolerations}}}]"), "free"),
         (team(), format!("rules: [{{match: {{namespace: '.+'}}, {tolerations}}}]"), "free"),
+        (team(), format!("rules: [{{match: {{namespace: '[a-z0-9-]+'}}, {tolerations}}}]"), "free"),
+        (team(), format!("rules: [{{match: {{namespace: '[^x].*'}}, {tolerations}}}]"), "reserved"),
+        (team(), format!("rules: [{{match: {{namespace: '[^-]+'}}, {tolerations}}}]"), "reserved"),
         (team(), format!("rules: [{{match: {{namespace: genomics}}, {tolerations}}}]"), "reserved"),
         (team(), format!("rules: [{{match: {{labels: {{team: '.*'}}}}, {tolerations}}}]"), "reserved"),
         (team(), format!("types: {{l4: {{nodeSelector: {{pool: a}}, {tolerations}}}}}"), "free"),
@@ -69,4 +72,23 @@ fn a_reserved_gpu_is_free_to_the_namespace_whose_rule_tolerates_the_taint() {
     let cluster = cluster_with(taint("team", "NoSchedule"), policy);
     assert_eq!(cluster.rows("--free -n genomics"), ["a/0 free", "a/2 allocated"]);
     assert_eq!(cluster.rows("--free -n teaching"), [""; 0]);
+}
+
+#[test]
+fn a_namespace_has_free_only_what_its_rules_let_it_reach() {
+    let cluster = Cluster::new();
+    let policy = "rules:
+- {match: {namespace: 'teaching|kube-system'}, allowedTypes: [a10]}
+- {match: {namespace: lab}, nodeSelector: {pool: fast}}";
+    cluster.annotate("gpuslot.io/policy-in-force", policy);
+    cluster.add_node("a10", json!({"pool": "slow"}), &[gpu("0", "A10")]);
+    cluster.add_node("h100", json!({"pool": "fast"}), &[gpu("0", "H100")]);
+    cluster.add_node("mixed", json!({}), &[gpu("0", "A10"), gpu("1", "H100")]);
+    assert_eq!(cluster.rows("--free -n teaching"), ["a10/0 free"]);
+    assert_eq!(cluster.rows("--free -n lab"), ["h100/0 free"]);
+    for options in ["--free", "--free -n other", "--free -n kube-system"] {
+        assert_eq!(cluster.rows(options).len(), 4, "{options}");
+    }
+    let h100 = cluster.json("status -n teaching")["types"][1].take();
+    assert_eq!([&h100["free"], &h100["largestRequest"], &h100["states"]["reserved"]], [0, 0, 2]);
 }
