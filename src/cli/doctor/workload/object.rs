@@ -11,6 +11,8 @@ use crate::cli::doctor::discovery::ServedKind;
 /// Where kinds without conditions say how they are: Volcano's Job, Argo's Workflow and RayJob.
 const PHASES: [&str; 3] = ["/status/state/phase", "/status/phase", "/status/jobDeploymentStatus"];
 const MESSAGES: [&str; 3] = ["/status/state/message", "/status/message", "/status/reason"];
+/// Argo has `Error`, and sets its condition `Completed` however a Workflow ends. Volcano has `Aborted` and `Terminated`.
+const BAD_ENDS: [&str; 5] = ["Failed", "Error", "Aborted", "Terminated", "ValidationFailed"];
 
 pub struct Object {
     pub kind: ServedKind,
@@ -68,8 +70,11 @@ impl Object {
             return Some(Ending::Failed(words));
         }
         let phase = PHASES.iter().find_map(|field| self.text(field)).unwrap_or_default();
-        if phase.eq_ignore_ascii_case("Failed") {
-            return Some(Ending::Failed(MESSAGES.iter().find_map(|field| self.text(field)).unwrap_or(phase).into()));
+        // A RayJob is `Complete` once its program has ended, and says apart how that went.
+        let outcome = self.text("/status/jobStatus").filter(|_| phase == "Complete").unwrap_or(phase);
+        if outcome == "STOPPED" || BAD_ENDS.iter().any(|word| outcome.eq_ignore_ascii_case(word)) {
+            let words = MESSAGES.iter().filter_map(|field| self.text(field)).find(|words| !words.is_empty());
+            return Some(Ending::Failed(words.unwrap_or(outcome).into()));
         }
         let is_so = |word: &&str| phase.eq_ignore_ascii_case(word) || self.condition(word).is_some();
         ["Complete", "Completed", "Succeeded"].iter().any(is_so).then_some(Ending::Succeeded)

@@ -135,6 +135,22 @@ fn one_that_has_ended_says_how() {
 }
 
 #[test]
+fn a_bad_end_is_a_problem_in_each_controllers_words() {
+    let completed = json!([{"type": "Completed", "status": "True"}]);
+    for (status, words) in [
+        (json!({"phase": "Error", "message": "pod deleted", "conditions": completed}), "pod deleted"),
+        (json!({"state": {"phase": "Aborted"}}), "Aborted"),
+        (json!({"state": {"phase": "Terminated", "message": ""}}), "Terminated"),
+        (json!({"jobDeploymentStatus": "ValidationFailed"}), "ValidationFailed"),
+        (json!({"jobDeploymentStatus": "Complete", "jobStatus": "STOPPED"}), "STOPPED"),
+    ] {
+        let cluster = scene();
+        add(&cluster, "Study/x", "", json!({"status": status}));
+        cluster.run("doctor study/x").finds(&[&format!("it has failed: {words}\n")]);
+    }
+}
+
+#[test]
 fn what_kueue_holds_is_given_kueues_reason() {
     let cluster = scene();
     let labels = json!({"kueue.x-k8s.io/queue-name": "team"});
