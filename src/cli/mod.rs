@@ -15,6 +15,7 @@ mod queue;
 #[cfg(test)]
 mod reference;
 mod reports;
+mod room;
 mod status;
 mod terminal;
 mod waiting;

@@ -1,6 +1,6 @@
 //! What the plugins report in their `GpuNode`s, and how far that can be trusted.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
 use kube::api::{ListParams, ObjectMeta};
@@ -9,10 +9,9 @@ use serde::Deserialize;
 
 use super::connection::{has_code, list};
 use super::hidden_names;
-use crate::api::gpu_node::{GpuNode, GpuNodeStatus, GpuStatus, Phase, State};
+use crate::api::gpu_node::{GpuNode, GpuNodeStatus, GpuStatus, Phase};
 use crate::k8s::node::Node;
 use crate::k8s::taints;
-use crate::text::some_of;
 
 /// By node name. A plugin makes its `GpuNode` a moment before it first reports, and is `None` meanwhile.
 pub type Reports = BTreeMap<String, Option<GpuNodeStatus>>;
@@ -44,41 +43,6 @@ pub enum Doubt {
     NodeUnschedulable,
     #[display("the node has the taint {_0}")]
     NodeInTrouble(&'static str),
-}
-
-/// What a new pod can get of one node's GPUs under one resource name.
-///
-/// A GPU that is out is missing from the Node's allocatable count, and the scheduler takes its holder's request off
-/// that count too. So while it is held, one free GPU cannot be had.
-pub struct Room {
-    pub free: u32,
-    pub largest_request: u32,
-    /// As `<namespace>/<name>`: the holders that make the second figure less than the first.
-    pub blocking_pods: BTreeSet<String>,
-}
-
-impl Room {
-    pub fn of(pool: &[&GpuStatus]) -> Self {
-        let free = pool.iter().map(|gpu| gpu.free_devices()).sum();
-        let mut room = Self { free, largest_request: free, blocking_pods: BTreeSet::new() };
-        if free == 0 {
-            return room;
-        }
-        for gpu in pool.iter().filter(|gpu| matches!(gpu.state, State::Unhealthy | State::Cordoned)) {
-            let pods: BTreeSet<String> = gpu.holders.iter().map(ToString::to_string).collect();
-            // The report does not say how many shares a pod holds, so each counts as one.
-            let held = gpu.replicas.unwrap_or(1).min(pods.len() as u32);
-            room.largest_request = room.largest_request.saturating_sub(held);
-            room.blocking_pods.extend(pods);
-        }
-        room
-    }
-}
-
-/// As in `while lab/a holds it`.
-pub fn while_held_by(pods: &BTreeSet<String>) -> String {
-    let verb = if pods.len() == 1 { "holds" } else { "hold" };
-    format!("while {} {verb} it", some_of(&Vec::from_iter(pods.iter().map(String::as_str))))
 }
 
 /// One node's GPUs, by resource name.

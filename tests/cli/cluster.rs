@@ -56,7 +56,9 @@ impl Cluster {
     pub fn add_node(&self, name: &str, labels: Value, gpus: &[Value]) {
         let mut allocatable = json!({"cpu": "8", "memory": "16Gi"});
         for gpu in gpus {
-            allocatable[gpu["resource"].as_str().unwrap()] = json!("1");
+            let pool = gpus.iter().filter(|other| other["resource"] == gpu["resource"]);
+            let count: u64 = pool.map(|one| one["replicas"].as_u64().unwrap_or(1)).sum();
+            allocatable[gpu["resource"].as_str().unwrap()] = json!(count.to_string());
         }
         let status = json!({"allocatable": allocatable, "conditions": [{"type": "Ready", "status": "True"}]});
         self.api.merge(&format!("/api/v1/nodes/{name}"), &json!({"metadata": {"labels": labels}, "status": status}));

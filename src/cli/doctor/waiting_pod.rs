@@ -7,7 +7,8 @@ use super::findings::Findings;
 use crate::admission::fit::{Needs, Obstacle};
 use crate::admission::misfit::{GpuCounts, in_words};
 use crate::api::gpu_node::GpuStatus;
-use crate::cli::reports::{Room, doubt, while_held_by};
+use crate::cli::reports::doubt;
+use crate::cli::room::Room;
 use crate::k8s::affinity::Selectable;
 use crate::k8s::node::Node;
 use crate::text::some_of;
@@ -97,16 +98,13 @@ fn shortage(cluster: &Cluster, counts: &GpuCounts, node: &Node) -> Option<String
         if let Some(doubt) = gpus.iter().find_map(|gpu| doubt(gpu, report.phase, Some(node))) {
             return Some(doubt.to_string());
         }
-        let Room { free, largest_request, blocking_pods } = Room::of(&gpus);
-        if largest_request >= count {
+        let room = Room::of(resource, &report.gpus, Some(node));
+        if room.largest_request >= count {
             continue;
         }
-        let mut shortage = format!("{free} free{}", taken_by_state(&gpus));
-        if largest_request < free {
-            let holding = while_held_by(&blocking_pods);
-            shortage += &format!(
-                "; the scheduler gives only {largest_request}, since a GPU that is out counts twice {holding}"
-            );
+        let mut shortage = format!("{} free{}", room.free, taken_by_state(&gpus));
+        if room.largest_request < room.free {
+            shortage += &format!("; the scheduler gives only {}, since {}", room.largest_request, room.why_less());
         }
         return Some(shortage);
     }

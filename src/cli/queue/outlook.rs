@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use crate::admission::catalog::Catalog;
 use crate::admission::fit::{Needs, Obstacle};
 use crate::admission::misfit::Misfit;
-use crate::cli::reports::{Doubt, Reports, Room, doubt, pools, while_held_by};
+use crate::cli::reports::{Doubt, Reports, doubt, pools};
+use crate::cli::room::Room;
 use crate::k8s::affinity::Selectable;
 use crate::k8s::node::Node;
 
@@ -41,7 +42,8 @@ impl<'a> Supply<'a> {
             };
             let by_resource = pools(&report.gpus).into_iter().filter_map(|pool| {
                 let doubt = pool.iter().find_map(|gpu| doubt(gpu, report.phase, Some(node)));
-                Some((pool.first()?.resource.as_deref()?, doubt.map_or_else(|| Ok(Room::of(&pool)), Err)))
+                let resource = pool.first()?.resource.as_deref()?;
+                Some((resource, doubt.map_or_else(|| Ok(Room::of(resource, &report.gpus, Some(node))), Err)))
             });
             rooms.insert(node.name(), by_resource.collect());
         }
@@ -89,10 +91,9 @@ impl Shortage<'_> {
             None => format!("{node} has 0"),
             Some(Err(doubt)) => format!("{node}: {doubt}"),
             Some(Ok(room)) if room.largest_request == room.free => format!("{node} has {}", room.free),
-            Some(Ok(Room { free, largest_request, blocking_pods })) => format!(
-                "{node} has {free} and gives only {largest_request}, since a GPU that is out counts twice {}",
-                while_held_by(blocking_pods)
-            ),
+            Some(Ok(room)) => {
+                format!("{node} has {} and gives only {}, since {}", room.free, room.largest_request, room.why_less())
+            }
         }
     }
 }

@@ -10,7 +10,7 @@ use super::sources::Sources;
 use super::states::NewPod;
 use super::summary::{Tally, TypeSummary};
 use crate::api::gpu_node::{GpuNodeStatus, GpuStatus, Problem};
-use crate::cli::reports::{Room, pools};
+use crate::cli::room::Room;
 use crate::gpu::{GpuType, Usage};
 
 const MIB: i64 = 1 << 20;
@@ -74,7 +74,7 @@ impl Report {
             let node = sources.nodes.get(&name);
             new_pod.correct(&mut status, node);
             let is_wanted = |gpu: &GpuStatus| wanted_types.include(gpu, node);
-            tally.add_node(&name, &status.gpus, is_wanted);
+            tally.add_node(&name, node, &status.gpus, is_wanted);
             nodes.push(NodeSummary::new(&name, &status, &sources));
 
             let mut shown = status.gpus;
@@ -109,12 +109,14 @@ fn index_as_numbers(gpu: &GpuStatus) -> Vec<u32> {
 
 impl NodeSummary {
     fn new(name: &str, status: &GpuNodeStatus, sources: &Sources) -> Self {
+        let resources: BTreeSet<_> = status.gpus.iter().filter_map(|gpu| gpu.resource.as_deref()).collect();
+        let rooms = resources.iter().map(|resource| Room::of(resource, &status.gpus, sources.nodes.get(name)));
         Self {
             name: name.into(),
             free_millicores: unrequested("cpu", name, sources).map(|cores| (cores * 1e3).round() as i64),
             free_memory_mib: unrequested("memory", name, sources).map(|bytes| (bytes as i64).div_euclid(MIB)),
             problems: status.problems.clone(),
-            blocking_pods: pools(&status.gpus).iter().flat_map(|pool| Room::of(pool).blocking_pods).collect(),
+            blocking_pods: rooms.flat_map(|room| room.blocking_pods).collect(),
             plugin: status.plugin.clone(),
         }
     }

@@ -12,10 +12,12 @@ use crate::admission::catalog::Catalog;
 use crate::admission::fit::{Needs, Obstacle};
 use crate::api::gpu_node::GpuStatus;
 use crate::cli::installation::Installation;
-use crate::cli::reports::{Room, pools};
+use crate::cli::reports::pools;
+use crate::cli::room::Room;
 use crate::cli::waiting::{Alike, Hold};
 use crate::gpu::Card;
 use crate::k8s::affinity::Selectable;
+use crate::k8s::node::Node;
 
 #[skip_serializing_none]
 #[derive(Serialize)]
@@ -59,15 +61,22 @@ struct Count {
 
 impl Tally {
     /// `gpus` are all that the node has. Only those that are wanted count.
-    pub fn add_node(&mut self, node: &str, gpus: &[GpuStatus], is_wanted: impl Fn(&GpuStatus) -> bool) {
+    pub fn add_node(
+        &mut self,
+        name: &str,
+        node: Option<&Node>,
+        gpus: &[GpuStatus],
+        is_wanted: impl Fn(&GpuStatus) -> bool,
+    ) {
         for pool in pools(gpus) {
             let wanted: Vec<&GpuStatus> = pool.iter().copied().filter(|gpu| is_wanted(gpu)).collect();
             let type_names: BTreeSet<String> = wanted.iter().map(|gpu| self.type_name(gpu)).collect();
             // A typed request goes only where every GPU of the resource fits it.
             let is_uniform = wanted.len() == pool.len() && type_names.len() == 1;
-            let largest_request = if is_uniform { Room::of(&pool).largest_request } else { 0 };
+            let resource = pool[0].resource.as_deref().filter(|_| is_uniform);
+            let largest_request = resource.map_or(0, |resource| Room::of(resource, gpus, node).largest_request);
             for gpu in wanted {
-                self.add_gpu(node, gpu, largest_request);
+                self.add_gpu(name, gpu, largest_request);
             }
         }
     }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::report::{NodeSummary, Report, Row};
 use super::summary::TypeSummary;
 use crate::api::gpu_node::{GpuStatus, Holder, State};
-use crate::cli::reports::while_held_by;
+use crate::cli::room::while_held_by;
 use crate::cli::terminal::{Table, line};
 use crate::text::some_of;
 

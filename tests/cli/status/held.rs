@@ -55,3 +55,37 @@ fn doctor_names_the_pod_whose_end_makes_room() {
     ]);
     cluster.doctor_of_pod(2, json!({})).finds(&["a: no lack of GPUs is known"]);
 }
+
+#[test]
+fn every_command_agrees_with_the_nodes_count_less_what_its_pods_request() {
+    let stray = json!({"processes": [{"pid": 7}]});
+    let earlier =
+        |was: &str, is: &str| json!({"resource": is, "reason": format!("held as {was} under earlier settings")});
+    for (patch, allocatable, largest) in [
+        (stray.clone(), "3", 2),
+        // Under `occupancy.mode: report`.
+        (stray, "4", 3),
+        (json!({"state": "unknown"}), "3", 2),
+        (earlier("nvidia.com/gpu", "nvidia.com/gpu"), "3", 2),
+        (earlier("nvidia.com/gpu", "gpuslot.io/l4"), "3", 2),
+        (earlier("gpuslot.io/l4", "nvidia.com/gpu"), "3", 3),
+    ] {
+        let cluster = cluster_with_held_gpu("allocated");
+        let held = merged(gpu("3", "L4"), json!({"state": "allocated", "holders": [holder("holder", "main")]}));
+        let gpus = [gpu("0", "L4"), gpu("1", "L4"), gpu("2", "L4"), merged(held, patch.clone())];
+        cluster.change_gpu_node("a", json!({"status": {"gpus": gpus}}));
+        cluster.api.merge("/api/v1/nodes/a", &json!({"status": {"allocatable": {"nvidia.com/gpu": allocatable}}}));
+        assert_eq!(cluster.json("status")["types"][0]["largestRequest"], largest, "{patch}");
+        let pages = [cluster.doctor_of_pod(3, json!({})).out, cluster.run("queue").out, cluster.run("status").out];
+        for page in pages {
+            assert_eq!(page.contains("while lab/holder holds it"), largest == 2, "{patch}: {page}");
+        }
+    }
+}
+
+#[test]
+fn no_pod_is_blamed_for_a_count_that_lags() {
+    let cluster = cluster_with_held_gpu("allocated");
+    cluster.api.merge("/api/v1/nodes/a", &json!({"status": {"allocatable": {"nvidia.com/gpu": "3"}}}));
+    cluster.doctor_of_pod(3, json!({})).finds(&["gives only 2, since the Node's allocatable count is lower"]);
+}
