@@ -8,7 +8,8 @@ use super::{nearest, nodes};
 use crate::admission::catalog::NodeOffer;
 use crate::api::gpu_node::{GpuNodeStatus, Phase, State};
 use crate::api::pool::Pool;
-use crate::cli::reports::{Doubt, doubt};
+use crate::cli::reports::Doubt;
+use crate::cli::status::NewPod;
 use crate::gpu::{Card, DEFAULT_RESOURCE};
 use crate::k8s::node::Node;
 use crate::k8s::taints;
@@ -29,8 +30,12 @@ pub fn examine(cluster: &Cluster, name: &str, findings: &mut Findings) -> Result
     } else if offer.pools.is_empty() && findings.is_empty() {
         findings.skipped("it advertises no GPUs, and nothing shows that it has any");
     } else if findings.is_empty() {
+        let mut as_in_status = report.cloned();
+        if let Some(report) = &mut as_in_status {
+            NewPod::new(&cluster.installation, None).correct(report, Some(node));
+        }
         for pool in &offer.pools {
-            findings.ok(&describe_pool(pool, node, report));
+            findings.ok(&describe_pool(pool, node, as_in_status.as_ref()));
         }
     }
     if !offer.pools.is_empty() {
@@ -57,8 +62,11 @@ fn describe_pool(pool: &Pool, node: &Node, report: Option<&GpuNodeStatus>) -> St
         return offered;
     };
     let gpus = report.gpus.iter().filter(|gpu| gpu.resource.as_deref() == Some(pool.resource.as_str()));
-    let to_be_had = gpus.filter(|gpu| doubt(gpu, report.phase, Some(node)).is_none());
-    format!("{offered}, with {} free", to_be_had.map(|gpu| gpu.free_devices()).sum::<u32>())
+    let free: u32 = gpus.clone().map(|gpu| gpu.free_devices()).sum();
+    match gpus.filter(|gpu| gpu.state == State::Reserved).count() {
+        0 => format!("{offered}, with {free} free"),
+        reserved => format!("{offered}, with {free} free and {reserved} reserved"),
+    }
 }
 
 fn note_what_keeps_pods_off(node: &Node, offer: &NodeOffer, findings: &mut Findings) {

@@ -19,6 +19,7 @@ use crate::admission::request::parse_types;
 use report::Filter;
 pub use report::Report;
 use sources::{Scope, Sources};
+pub use states::NewPod;
 use table::Columns;
 
 #[derive(clap::Args)]

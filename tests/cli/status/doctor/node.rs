@@ -28,3 +28,12 @@ fn what_an_administrator_has_set_aside_is_a_note() {
     outcome.passes_with(&["with 0 free", "it is unschedulable", "the taint reserved", "GPU 0 is cordoned: fan"]);
     outcome.never_says(&["the taint nvidia.com/gpu"]);
 }
+
+#[test]
+fn gpus_behind_a_taint_are_reserved_unless_the_webhook_adds_its_toleration() {
+    let cluster = scene();
+    cluster.api.merge("/api/v1/nodes/a", &json!({"spec": {"taints": [{"key": "team", "effect": "NoSchedule"}]}}));
+    cluster.run("doctor node/a").passes_with(&["with 0 free and 2 reserved\n"]);
+    cluster.annotate("gpuslot.io/policy-in-force", "rules: [{tolerations: [{key: team, operator: Exists}]}]");
+    cluster.run("doctor node/a").passes_with(&["with 2 free\n"]);
+}
