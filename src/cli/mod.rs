@@ -18,6 +18,7 @@ mod reports;
 mod room;
 mod status;
 mod terminal;
+mod translation;
 mod waiting;
 
 use std::io;

@@ -24,7 +24,7 @@ fn asking(count: u32, patch: Value) -> Value {
 }
 
 fn annotated(request: &str) -> Value {
-    json!({"metadata": {"annotations": {"gpuslot.io/accelerator": request}}})
+    json!({"metadata": {"annotations": {"gpuslot.io/accelerator": request, "gpuslot.io/resolved": "words"}}})
 }
 
 /// Stores it both in its namespace, which is `gpuslot` unless it says otherwise, and in the list of all.
@@ -274,4 +274,33 @@ fn a_queue_of_several_pages_is_read_to_its_end() {
     }
     assert_eq!(rows(&cluster, "queue", &["reason"]), ["TooFewFree"; 1001]);
     assert_eq!(counted(&cluster), [0, 1001]);
+}
+
+#[test]
+fn a_pod_that_the_webhook_refused_has_the_webhooks_words() {
+    let cluster = two_nodes();
+    let term = json!({"matchExpressions": [{"key": "gpuslot.io/refused", "operator": "Exists"}]});
+    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
+    let refused = merged(annotated("l4:many"), json!({"spec": {"affinity": {"nodeAffinity": required}}}));
+    add_pod(&cluster, "limited", asking(1, refused.clone()));
+    add_pod(&cluster, "task", merged(refused, json!({"spec": {"containers": [{"name": "main"}]}})));
+    assert_eq!(rows(&cluster, "queue", &["reason", "message"]), ["Refused the webhook wrote: words"; 2]);
+    cluster.run("doctor task").finds(&["the webhook wrote: words"]);
+}
+
+#[test]
+fn a_pod_whose_annotation_did_nothing_is_told_so() {
+    let cluster = two_nodes();
+    let seen = merged(annotated("l4:2"), json!({"spec": {"containers": [{"name": "main"}]}}));
+    let missed = merged(seen.clone(), json!({"metadata": {"annotations": {"gpuslot.io/resolved": null}}}));
+    add_pod(&cluster, "missed", missed.clone());
+    add_pod(&cluster, "seen", seen);
+    add_workload(&cluster, "later", json!({"spec": {"podSets": [{"count": 1, "template": missed}]}}));
+    let nothing = "NotTranslated its annotation gpuslot.io/accelerator did nothing; the webhook";
+    let expected = [
+        "Queued Kueue has not tried it yet".into(),
+        format!("{nothing} did not see the pod when it was created"),
+        format!("{nothing} wrote: words"),
+    ];
+    assert_eq!(rows(&cluster, "queue", &["reason", "message"]), expected);
 }

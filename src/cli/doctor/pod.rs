@@ -6,23 +6,23 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1;
 use kube::{Api, ResourceExt};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::cluster::Cluster;
 use super::findings::Findings;
 use super::placed_pod::PlacedPod;
 use super::queued::{self, ADMISSION_GATE, Queued};
-use super::untranslated::{IN_EXEMPT_NAMESPACE, request_key};
+use super::untranslated::IN_EXEMPT_NAMESPACE;
 use super::waiting_pod::{self, CHANGE_REQUEST, NEVER};
 use crate::admission::Site;
 use crate::admission::fit::Needs;
 use crate::admission::plan::{Exposure, UNGUARDED};
 use crate::admission::template::PodTemplate;
-use crate::api::keys::{PREFIX, REFUSED_LABEL, RESOLVED};
+use crate::api::keys::{PREFIX, RESOLVED};
 use crate::api::settings::Settings;
 use crate::cli::manifests;
+use crate::cli::translation::{refusal, request_key};
 use crate::gpu::NamedResource;
-use crate::k8s::affinity::{Term, exists};
 use crate::text::quoted;
 
 /// Examines pods of one namespace.
@@ -87,13 +87,6 @@ fn settings_for<'a>(cluster: &'a Cluster, pod: &PodTemplate) -> Cow<'a, Settings
         }
     }
     settings
-}
-
-/// What the webhook wrote of a Job's pod that it keeps off every node.
-fn refusal(pod: &PodTemplate) -> Option<&str> {
-    let is_refused =
-        |term: &Value| Term::from_list(&term["matchExpressions"]).includes(&vec![exists(REFUSED_LABEL)].into());
-    pod.annotation(RESOLVED).filter(|_| pod.spec.required_terms().iter().any(is_refused))
 }
 
 fn extended_resources(pod: &PodTemplate) -> impl Iterator<Item = &str> {

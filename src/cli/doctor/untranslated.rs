@@ -5,9 +5,8 @@ use kube::api::ListParams;
 use super::cluster::Cluster;
 use super::findings::Findings;
 use super::metadata::{self, Metadata};
-use crate::admission::annotations::is_request;
-use crate::admission::request::Request;
 use crate::api::keys::RESOLVED;
+use crate::cli::translation::request_key;
 
 pub const IN_EXEMPT_NAMESPACE: &str = "Create it in another namespace, or with a limit on nvidia.com/gpu";
 
@@ -40,10 +39,4 @@ fn is_untranslated(pod: &Metadata) -> bool {
     pod.deletion_timestamp.is_none()
         && !pod.annotations.contains_key(RESOLVED)
         && request_key(pod.annotations.iter()).is_some()
-}
-
-/// Of the first annotation that asks for GPUs.
-pub fn request_key<'a>(mut annotations: impl Iterator<Item = (&'a String, &'a String)>) -> Option<&'a str> {
-    let declines = |text: &str| text.parse().is_ok_and(|request: Request| request.is_none());
-    annotations.find(|(key, text)| is_request(key) && !declines(text)).map(|(key, _)| key.as_str())
 }

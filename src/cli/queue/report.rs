@@ -12,7 +12,10 @@ use super::sources::Sources;
 use crate::admission::Site;
 use crate::admission::catalog::Catalog;
 use crate::admission::fit::Needs;
+use crate::admission::template::PodTemplate;
+use crate::api::keys::RESOLVED;
 use crate::cli::installation::Installation;
+use crate::cli::translation::{refusal, request_key};
 use crate::cli::waiting::{Alike, Hold, Waiter};
 
 const NEVER: &str = "no node that is up could ever run it";
@@ -60,6 +63,8 @@ pub enum Reason {
     Gated,
     Queued,
     Inactive,
+    Refused,
+    NotTranslated,
 }
 
 /// Makes rows, and remembers what it has found of the nodes.
@@ -70,7 +75,7 @@ struct Judge<'a> {
     verdicts: Alike<Option<Verdict>>,
 }
 
-/// What the nodes have against a pod.
+/// What the nodes or the webhook have against a pod.
 #[derive(Clone)]
 struct Verdict {
     reason: Reason,
@@ -107,7 +112,10 @@ impl Judge<'_> {
         let mut verdicts = Vec::new();
         for set in waiter.pod_sets.iter().filter(|set| set.count > 0) {
             let needs = Needs::of(&set.template, &self.site);
-            let Some(gpus) = request::describe(&set.template, &needs) else {
+            let fault =
+                Verdict::of_refusal(&set.template).or_else(|| Verdict::of_annotation(&set.template, &waiter.hold));
+            let describe = if fault.is_some() { request::as_written } else { request::describe };
+            let Some(gpus) = describe(&set.template, &needs) else {
                 continue;
             };
             match requests.iter_mut().find(|request| request.gpus == gpus) {
@@ -115,7 +123,7 @@ impl Judge<'_> {
                 None => requests.push(Request { gpus, pods: set.count }),
             }
             let search = || Verdict::of(self.supply.as_ref()?.outlook(&needs));
-            verdicts.extend(self.verdicts.answer(&set.template, &needs, search).clone());
+            verdicts.extend(fault.or_else(|| self.verdicts.answer(&set.template, &needs, search).clone()));
         }
         let (reason, message) = why(waiter, verdicts.into_iter().max_by_key(|verdict| verdict.is_final));
         (!requests.is_empty()).then(|| Row {
@@ -133,6 +141,24 @@ impl Judge<'_> {
 }
 
 impl Verdict {
+    fn of_refusal(pod: &PodTemplate) -> Option<Self> {
+        Some(Self { reason: Reason::Refused, message: format!("the webhook wrote: {}", refusal(pod)?), is_final: true })
+    }
+
+    /// For a request that did nothing. A Workload's pods are yet to be made, and may be translated then.
+    fn of_annotation(pod: &PodTemplate, hold: &Hold) -> Option<Self> {
+        let key = request_key(pod.annotations()).filter(|_| matches!(hold, Hold::Scheduler(_) | Hold::Gates(_)))?;
+        // A user who may not read the settings cannot tell which extended resources are GPUs.
+        let mut amounts = pod.containers().flat_map(|container| container.amounts());
+        let cause = match pod.annotation(RESOLVED) {
+            None => "the webhook did not see the pod when it was created".into(),
+            Some(_) if amounts.any(|amount| amount.resource.contains('/')) => return None,
+            Some(words) => format!("the webhook wrote: {words}"),
+        };
+        let message = format!("its annotation {key} did nothing; {cause}");
+        Some(Self { reason: Reason::NotTranslated, message, is_final: true })
+    }
+
     fn of(outlook: Outlook) -> Option<Self> {
         let (reason, message, is_final) = match outlook {
             Outlook::Never(misfit) => (Reason::NoNodeFits, format!("{NEVER}: {misfit}"), !misfit.may_pass()),

@@ -5,6 +5,7 @@ use crate::admission::fit::Needs;
 use crate::admission::misfit::{GpuCounts, in_words};
 use crate::admission::request::Request;
 use crate::admission::template::PodTemplate;
+use crate::cli::translation::request_key;
 use crate::k8s::quantity;
 
 /// As in `h100:2`, or `2 of nvidia.com/gpu` for a plain limit. `None` if it asks for no GPU.
@@ -20,6 +21,16 @@ pub fn describe(pod: &PodTemplate, needs: &Needs) -> Option<String> {
         _ => {}
     }
     Some(Vec::from_iter(requests.iter().map(Request::to_string)).join(" and "))
+}
+
+/// For a pod whose annotation counts for nothing: its limits, or else the annotation as it was written.
+pub fn as_written(pod: &PodTemplate, needs: &Needs) -> Option<String> {
+    let counts = counts(pod, needs);
+    if counts.is_empty() {
+        pod.annotation(request_key(pod.annotations())?).map(Into::into)
+    } else {
+        Some(in_words(&counts))
+    }
 }
 
 /// With other plugins' GPUs, which is what a site's own names look like to a user who may not read its settings.
