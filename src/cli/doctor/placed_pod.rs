@@ -17,6 +17,16 @@ const REFUSALS: [&str; 3] = ["UnexpectedAdmissionError", "NodeAffinity", "Topolo
 /// Reasons with which a container fails before its program runs. The devices and their mounts are added then.
 const START_FAILURES: [&str; 4] =
     ["CreateContainerConfigError", "CreateContainerError", "RunContainerError", "StartError"];
+/// Reasons with which a container waits for its image. Its pod holds the GPUs meanwhile.
+const IMAGE_FAILURES: [&str; 7] = [
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "ErrImageNeverPull",
+    "ImageInspectError",
+    "RegistryUnavailable",
+    "SignatureValidationFailed",
+];
 const LEAVE_TO_SCHEDULER: &str = "Create it again without a nodeName, so that the scheduler finds a node that fits";
 
 pub struct PlacedPod<'a> {
@@ -130,5 +140,6 @@ fn start_failure(container: &ContainerStatus) -> Option<String> {
         (None, Some(terminated)) => (terminated.reason.as_deref()?, &terminated.message),
         (None, None) => return None,
     };
-    START_FAILURES.contains(&reason).then(|| format!("({reason}): {}", message.as_deref().unwrap_or_default()))
+    let words = message.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
+    (START_FAILURES.contains(&reason) || IMAGE_FAILURES.contains(&reason)).then(|| format!("({reason}){words}"))
 }

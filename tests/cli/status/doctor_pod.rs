@@ -76,6 +76,16 @@ fn a_container_that_cannot_be_made_is_a_problem() {
 }
 
 #[test]
+fn a_pod_that_holds_a_gpu_and_cannot_get_its_image_is_a_problem() {
+    let waiting =
+        |reason| json!({"phase": "Pending", "containerStatuses": container_in(json!({"waiting": {"reason": reason}}))});
+    for reason in ["ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"] {
+        doctor("a", waiting(reason)).finds(&[&format!("container main cannot start ({reason})\n"), "free its GPUs"]);
+    }
+    assert_eq!(doctor("a", waiting("ContainerCreating")).code, 0);
+}
+
+#[test]
 fn a_container_that_hides_its_own_gpu_is_a_problem() {
     let cluster = Cluster::new();
     cluster.add_pool("a", "nvidia.com/gpu", 1);
