@@ -6,8 +6,11 @@ use std::collections::HashMap;
 use kube::{Client, ResourceExt};
 
 use super::connection::pages;
-use crate::api::gpu_node::{GpuStatus, Holder};
+use crate::api::gpu_node::{GpuStatus, Holder, State};
 use crate::k8s::pod::{LIVE_PODS, Pod};
+
+/// For more nodes than this, one list of all running pods is quicker than a call for each.
+const MAX_CALLS: usize = 16;
 
 pub fn has_hidden_holder(gpu: &GpuStatus) -> bool {
     gpu.holders.iter().any(Holder::is_hidden)
@@ -30,6 +33,22 @@ pub async fn reveal(client: &Client, namespace: &str, mut nodes: Vec<(&str, &mut
     let pods = pods.iter().filter_map(|pod| Some((pod.metadata.uid.as_ref()?, pod))).collect();
     for gpu in nodes.into_iter().flat_map(|(_, gpus)| gpus) {
         name_users(gpu, &pods);
+    }
+}
+
+/// Names only the pods of nodes where a holder may keep a free GPU from being given, which is rare.
+pub async fn reveal_blocking(client: &Client, namespace: &str, mut nodes: Vec<(&str, &mut [GpuStatus])>) {
+    let may_be_out =
+        |gpu: &GpuStatus| gpu.state != State::Allocated || gpu.reason.is_some() || !gpu.processes.is_empty();
+    nodes.retain(|(_, gpus)| {
+        gpus.iter().any(|gpu| gpu.free_devices() > 0)
+            && gpus.iter().any(|gpu| has_hidden_holder(gpu) && may_be_out(gpu))
+    });
+    if nodes.len() > MAX_CALLS {
+        return reveal(client, namespace, nodes).await;
+    }
+    for node in nodes {
+        reveal(client, namespace, vec![node]).await;
     }
 }
 

@@ -59,9 +59,21 @@ pub async fn read_from(client: &Client, namespace: &str) -> Result<Option<Report
     let Some(mut reports) = read_as_stored(client).await? else {
         return Ok(None);
     };
-    let nodes = reports.iter_mut().filter_map(|(node, report)| Some((node.as_str(), &mut *report.as_mut()?.gpus)));
-    hidden_names::reveal(client, namespace, nodes.collect()).await;
+    hidden_names::reveal(client, namespace, gpus_by_node(&mut reports)).await;
     Ok(Some(reports))
+}
+
+/// The same for a command that names a holder only where it is in a waiting pod's way.
+pub async fn read_naming_blockers(client: &Client, namespace: &str) -> Result<Option<Reports>> {
+    let Some(mut reports) = read_as_stored(client).await? else {
+        return Ok(None);
+    };
+    hidden_names::reveal_blocking(client, namespace, gpus_by_node(&mut reports)).await;
+    Ok(Some(reports))
+}
+
+fn gpus_by_node(reports: &mut Reports) -> Vec<(&str, &mut [GpuStatus])> {
+    reports.iter_mut().filter_map(|(node, report)| Some((node.as_str(), &mut *report.as_mut()?.gpus))).collect()
 }
 
 /// `None` where the cluster does not know the kind, since the plugin is not installed.

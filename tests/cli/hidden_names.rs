@@ -71,3 +71,23 @@ fn a_user_of_several_namespaces_chooses_one_with_its_option() {
     cluster.api.fail("/v1/pods", 403);
     assert_eq!(cluster.rows("-n other"), ["a/1 allocated", "a/2 occupied"]);
 }
+
+#[test]
+fn queue_and_doctor_list_no_running_pods_while_no_holder_is_in_the_way() {
+    let cluster = shared_cluster();
+    cluster.api.fail("/v1/pods", 403);
+    assert_eq!(cluster.run("queue -n gpuslot").code, 0);
+    let outcome = cluster.run("doctor mine");
+    assert!(outcome.out.contains("it holds GPU 0") && !outcome.out.contains("GPU 1"), "{outcome:?}");
+    assert_eq!(cluster.api.failures(), 0);
+}
+
+#[test]
+fn queue_and_doctor_name_a_holder_that_is_in_the_way() {
+    let cluster = shared_cluster();
+    let out = merged(held_by("1", "22222222-b"), json!({"state": "cordoned"}));
+    cluster.change_gpu_node("a", json!({"status": {"gpus": [gpu("0", "L4"), out]}}));
+    cluster.add_pool("a", "nvidia.com/gpu", 2);
+    cluster.doctor_of_pod(1, json!({})).finds(&["while other/foreign holds it"]);
+    assert!(cluster.run("queue").out.contains("while other/foreign holds it"));
+}

@@ -41,7 +41,7 @@ impl Cluster {
     pub async fn read(client: Client, namespace: String) -> Result<Self> {
         let nodes = connection::list(&client, ListParams::default());
         let (installation, nodes, reports) =
-            tokio::join!(installation(&client), nodes, reports::read_from(&client, &namespace));
+            tokio::join!(installation(&client), nodes, reports::read_naming_blockers(&client, &namespace));
         let nodes = if_allowed(nodes).context("cannot list the nodes")?;
         let reports = unless_hidden(reports, &client).await?;
         let installation = installation?;

@@ -9,6 +9,7 @@ use crate::admission::fit::{Needs, Obstacle};
 use crate::admission::misfit::in_words;
 use crate::admission::plan::hides_gpus;
 use crate::admission::template::{Amount, Container, PodTemplate};
+use crate::api::gpu_node::Holder;
 use crate::api::settings::Settings;
 use crate::k8s::node::Node;
 
@@ -31,6 +32,7 @@ const LEAVE_TO_SCHEDULER: &str = "Create it again without a nodeName, so that th
 
 pub struct PlacedPod<'a> {
     pub name: &'a str,
+    pub uid: Option<&'a str>,
     pub pod: &'a PodTemplate,
     pub status: &'a PodStatus,
     pub needs: &'a Needs<'a>,
@@ -116,8 +118,12 @@ impl PlacedPod<'_> {
         let Some(report) = cluster.reports.get(&self.pod.spec.node_name) else {
             return;
         };
+        let is_this_pod = |holder: &Holder| match holder.pod_uid.as_deref() {
+            Some(uid) => self.uid == Some(uid),
+            None => holder.pod == self.name && holder.namespace == cluster.namespace,
+        };
         for gpu in &report.gpus {
-            if !gpu.holders.iter().any(|holder| holder.pod == self.name && holder.namespace == cluster.namespace) {
+            if !gpu.holders.iter().any(is_this_pod) {
                 continue;
             }
             match &gpu.reason {

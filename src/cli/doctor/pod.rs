@@ -125,7 +125,8 @@ impl<'a> Examiner<'a> {
         }
         if is_placed {
             let is_alone = self.role == Role::Alone;
-            let placed = PlacedPod { name: &pod.name_any(), pod: &template, status: &status, needs: &needs, is_alone };
+            let (name, uid) = (&pod.name_any(), pod.metadata.uid.as_deref());
+            let placed = PlacedPod { name, uid, pod: &template, status: &status, needs: &needs, is_alone };
             placed.examine(cluster, &mut findings);
         } else if !scheduling_gates(pod).is_empty() {
             self.explain_gates(pod, &mut findings);

@@ -30,7 +30,7 @@ impl Sources {
         let (waiting, nodes, reports, installation) = tokio::join!(
             read_waiting(client, namespace, wants_all),
             list(client, ListParams::default()),
-            reports::read_from(client, namespace),
+            reports::read_naming_blockers(client, namespace),
             Installation::read_quietly(client),
         );
         let (namespace, Waiting { waiters, mut omitted }) = waiting?;
