@@ -31,11 +31,11 @@ pub fn line(page: &mut String, text: &str) {
     page.push('\n');
 }
 
-/// JSON escapes the first 32 control characters. This escapes the later ones too, on which terminals act as well.
+/// JSON escapes the first 32 control characters. This escapes all else on which a terminal would act.
 pub fn json(value: &impl Serialize) -> Result<String> {
     let mut page = String::new();
     for character in serde_json::to_string_pretty(value)?.chars() {
-        if character.is_control() && character != '\n' {
+        if needs_escape(character) {
             page += &format!("\\u{:04x}", u32::from(character));
         } else {
             page.push(character);
@@ -46,7 +46,13 @@ pub fn json(value: &impl Serialize) -> Result<String> {
 }
 
 pub fn yaml(value: &impl Serialize) -> Result<String> {
-    Ok(serde_saphyr::to_string(value)?)
+    let page = serde_saphyr::to_string(value)?;
+    // The YAML writer cannot be told to escape more, and JSON is YAML too.
+    if page.contains(needs_escape) { json(value) } else { Ok(page) }
+}
+
+fn needs_escape(character: char) -> bool {
+    character > '~' && !printable(character.encode_utf8(&mut [0; 4])).starts_with(character)
 }
 
 /// Columns that are as wide as their widest cell, whether or not the output is a terminal.

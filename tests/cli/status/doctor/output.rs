@@ -70,3 +70,16 @@ fn each_request_in_the_help_is_admitted() {
         assert_eq!(code, 0, "{request}: {out}{err}");
     }
 }
+
+#[test]
+fn characters_that_reorder_text_are_escaped_and_read_back_the_same() {
+    let cluster = scene();
+    let failure = json!({"type": "Failed", "status": "True", "message": "é\u{202e}b\u{2066}"});
+    add(&cluster, "Job/x", "", json!({"status": {"conditions": [failure]}}));
+    for format in ["json", "yaml"] {
+        let outcome = cluster.run(&format!("doctor job/x -o {format}"));
+        outcome.finds(&["é\\u202eb\\u2066"]);
+        let report: Value = serde_saphyr::from_str(&outcome.out).unwrap();
+        assert_eq!(report["findings"][0]["text"], "it has failed: é\u{202e}b\u{2066}");
+    }
+}
