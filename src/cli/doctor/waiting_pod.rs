@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use super::cluster::Cluster;
 use super::findings::Findings;
 use crate::admission::fit::{Needs, Obstacle};
-use crate::admission::misfit::{GpuCounts, in_words};
+use crate::admission::misfit::in_words;
 use crate::api::gpu_node::GpuStatus;
-use crate::cli::reports::doubt;
-use crate::cli::room::Room;
-use crate::k8s::affinity::Selectable;
+use crate::cli::prospect::{Prospect, Shortage, Supply};
 use crate::k8s::node::Node;
 use crate::text::some_of;
 
@@ -20,7 +18,7 @@ const WAIT_OR_HEED: &str = "Wait if the scheduler finds too few GPUs free, or el
 
 /// How near a pod is to running on a node. A later one is nearer.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Prospect {
+enum Nearness {
     Never,
     WhenFree,
     Now,
@@ -31,22 +29,22 @@ pub fn examine(cluster: &Cluster, needs: &Needs, others_words: &[String], findin
     let (best, mut nodes_by_cause) = prospects(cluster, needs);
     let unjudged = nodes_outside_pools(cluster, needs);
     let asks = in_words(&needs.counts);
-    let misfit = needs.misfit(cluster.site().catalog).filter(|misfit| !misfit.may_pass() || best == Prospect::Never);
+    let misfit = needs.misfit(cluster.site().catalog).filter(|misfit| !misfit.may_pass() || best == Nearness::Never);
     let finding = match (misfit, best) {
         _ if cluster.hidden.nodes => findings.problem(&format!("it waits for a node with {asks}"), WAIT_OR_HEED),
         (Some(misfit), _) => findings.problem(&format!("it asks for {asks}, and {NEVER}: {misfit}"), CHANGE_REQUEST),
-        (None, Prospect::Now) if cluster.hidden.reports => {
+        (None, Nearness::Now) if cluster.hidden.reports => {
             findings.problem(&format!("it waits for {asks}, and some nodes fit"), WAIT_OR_HEED)
         }
-        (None, Prospect::Now) => findings.problem(&format!("it waits, though {asks} may be free"), HEED_SCHEDULER),
+        (None, Nearness::Now) => findings.problem(&format!("it waits, though {asks} may be free"), HEED_SCHEDULER),
         (None, _) if !unjudged.is_empty() => findings
             .problem(&format!("it waits for {asks}, and no node whose GPUs are known can give that now"), WAIT_OR_HEED),
-        (None, Prospect::WhenFree) => findings.problem(
+        (None, Nearness::WhenFree) => findings.problem(
             &format!("it waits for {asks}, and the nodes that fit have too few free"),
             "Wait, or free some; `gpuslot status` shows who has them",
         ),
         // Its selection is too large for admission to judge, but each node has been tried here.
-        (None, Prospect::Never) => findings.problem(&format!("it asks for {asks}, and {NEVER}"), CHANGE_REQUEST),
+        (None, Nearness::Never) => findings.problem(&format!("it asks for {asks}, and {NEVER}"), CHANGE_REQUEST),
     };
     if !unjudged.is_empty() {
         nodes_by_cause
@@ -61,20 +59,19 @@ pub fn examine(cluster: &Cluster, needs: &Needs, others_words: &[String], findin
 }
 
 /// The best of any node, and the nodes by what keeps the pod off them.
-fn prospects<'a>(cluster: &'a Cluster, needs: &Needs) -> (Prospect, BTreeMap<String, Vec<&'a str>>) {
-    let nodes: BTreeMap<_, _> = cluster.nodes.iter().map(|node| (node.name(), node)).collect();
-    let mut best = Prospect::Never;
+fn prospects<'a>(cluster: &'a Cluster, needs: &Needs) -> (Nearness, BTreeMap<String, Vec<&'a str>>) {
+    let supply = Supply::new(cluster.site().catalog, &cluster.nodes, |name| cluster.reports.get(name));
+    let mut best = Nearness::Never;
     let mut nodes_by_cause = BTreeMap::<String, Vec<&str>>::new();
-    for host in cluster.site().catalog.hosts() {
-        let node = nodes[host.host.node_name()];
-        let (prospect, cause) = match (needs.obstacle(host), shortage(cluster, &needs.counts, node)) {
-            (None | Some(Obstacle::Away(_)), Some(shortage)) => (Prospect::WhenFree, shortage),
-            (Some(Obstacle::NoResource(resource)), _) if node.capacity(&resource) > 0.0 => continue,
-            (Some(obstacle), _) => (Prospect::Never, obstacle.to_string()),
-            (None, None) if cluster.hidden.reports => (Prospect::Now, "it fits".into()),
-            (None, None) => (Prospect::Now, "no lack of GPUs is known".into()),
+    for (node, prospect) in supply.prospects(needs) {
+        let (nearness, cause) = match prospect {
+            Prospect::WhenFree(shortage) => (Nearness::WhenFree, describe(&shortage)),
+            Prospect::Never(Obstacle::NoResource(resource)) if node.capacity(&resource) > 0.0 => continue,
+            Prospect::Never(obstacle) => (Nearness::Never, obstacle.to_string()),
+            Prospect::Now if cluster.hidden.reports => (Nearness::Now, "it fits".into()),
+            Prospect::Now => (Nearness::Now, "no lack of GPUs is known".into()),
         };
-        best = best.max(prospect);
+        best = best.max(nearness);
         nodes_by_cause.entry(cause).or_default().push(node.name());
     }
     (best, nodes_by_cause)
@@ -90,25 +87,16 @@ fn nodes_outside_pools<'a>(cluster: &'a Cluster, needs: &Needs) -> Vec<&'a str> 
     cluster.nodes.iter().filter(is_outside).map(Node::name).collect()
 }
 
-/// Why the node has too few GPUs free. `None` if it has enough, or no plugin of ours reports from it.
-fn shortage(cluster: &Cluster, counts: &GpuCounts, node: &Node) -> Option<String> {
-    let report = cluster.reports.get(node.name())?;
-    for (resource, &count) in counts {
-        let gpus: Vec<_> = report.gpus.iter().filter(|gpu| gpu.resource.as_ref() == Some(resource)).collect();
-        if let Some(doubt) = gpus.iter().find_map(|gpu| doubt(gpu, report.phase, Some(node))) {
-            return Some(doubt.to_string());
-        }
-        let room = Room::of(resource, &report.gpus, Some(node));
-        if room.largest_request >= count {
-            continue;
-        }
-        let mut shortage = format!("{} free{}", room.free, taken_by_state(&gpus));
-        if room.largest_request < room.free {
-            shortage += &format!("; the scheduler gives only {}, since {}", room.largest_request, room.why_less());
-        }
-        return Some(shortage);
+fn describe(shortage: &Shortage) -> String {
+    let room = match &shortage.room {
+        Ok(room) => room,
+        Err(doubt) => return doubt.to_string(),
+    };
+    let mut text = format!("{} free{}", room.free, taken_by_state(&shortage.gpus));
+    if room.largest_request < room.free {
+        text += &format!("; the scheduler gives only {}, since {}", room.largest_request, room.why_less());
     }
-    None
+    text
 }
 
 /// As in `, 2 allocated, 1 unhealthy`.

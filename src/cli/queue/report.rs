@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use super::outlook::{Outlook, Supply};
+use super::outlook::Outlook;
 use super::request;
 use super::sources::Sources;
 use crate::admission::Site;
@@ -15,6 +15,7 @@ use crate::admission::fit::Needs;
 use crate::admission::template::PodTemplate;
 use crate::api::keys::RESOLVED;
 use crate::cli::installation::Installation;
+use crate::cli::prospect::Supply;
 use crate::cli::translation::{refusal, request_key};
 use crate::cli::waiting::{Alike, Hold, Waiter};
 
@@ -90,7 +91,10 @@ impl Report {
         let catalog = &Catalog::of(sources.nodes.as_deref().unwrap_or_default(), settings);
         let mut judge = Judge {
             site: Site { settings, policy, catalog },
-            supply: sources.nodes.as_ref().map(|nodes| Supply::new(catalog, nodes, &sources.reports)),
+            supply: sources
+                .nodes
+                .as_ref()
+                .map(|nodes| Supply::new(catalog, nodes, |name| sources.reports.get(name)?.as_ref())),
             verdicts: Alike::default(),
         };
         let mut waiting = Vec::from_iter(sources.waiters.iter().filter_map(|waiter| judge.row(waiter)));
@@ -122,7 +126,7 @@ impl Judge<'_> {
                 Some(same) => same.pods = same.pods.saturating_add(set.count),
                 None => requests.push(Request { gpus, pods: set.count }),
             }
-            let search = || Verdict::of(self.supply.as_ref()?.outlook(&needs));
+            let search = || Verdict::of(Outlook::of(&needs, self.supply.as_ref()?));
             verdicts.extend(fault.or_else(|| self.verdicts.answer(&set.template, &needs, search).clone()));
         }
         let (reason, message) = why(waiter, verdicts.into_iter().max_by_key(|verdict| verdict.is_final));

@@ -1,0 +1,63 @@
+//! How near a pod is to running on each GPU node. `queue` and `doctor` put the same answers in their own words.
+
+use std::collections::HashMap;
+
+use super::reports::{Doubt, doubt};
+use super::room::Room;
+use crate::admission::catalog::Catalog;
+use crate::admission::fit::{Needs, Obstacle};
+use crate::api::gpu_node::{GpuNodeStatus, GpuStatus};
+use crate::k8s::affinity::Selectable;
+use crate::k8s::node::Node;
+
+pub enum Prospect<'a> {
+    Never(Obstacle),
+    WhenFree(Shortage<'a>),
+    /// No lack of GPUs is known, which is also so where no plugin of ours reports.
+    Now,
+}
+
+/// Too few GPUs under one resource name.
+pub struct Shortage<'a> {
+    pub wanted: u32,
+    /// Those of that name.
+    pub gpus: Vec<&'a GpuStatus>,
+    pub room: Result<Room, Doubt>,
+}
+
+/// The GPU nodes, and what their plugins report.
+pub struct Supply<'a> {
+    pub catalog: &'a Catalog,
+    nodes: HashMap<&'a str, (&'a Node, Option<&'a GpuNodeStatus>)>,
+}
+
+impl<'a> Supply<'a> {
+    /// `catalog` must be of these nodes.
+    pub fn new(catalog: &'a Catalog, nodes: &'a [Node], report_of: impl Fn(&str) -> Option<&'a GpuNodeStatus>) -> Self {
+        Self { catalog, nodes: nodes.iter().map(|node| (node.name(), (node, report_of(node.name())))).collect() }
+    }
+
+    pub fn prospects(&self, needs: &Needs) -> Vec<(&'a Node, Prospect<'a>)> {
+        let mut prospects = Vec::new();
+        for host in self.catalog.hosts() {
+            let (node, report) = self.nodes[host.host.node_name()];
+            let prospect = match (needs.obstacle(host), report.and_then(|report| shortage(needs, node, report))) {
+                (None | Some(Obstacle::Away(_)), Some(shortage)) => Prospect::WhenFree(shortage),
+                (Some(obstacle), _) => Prospect::Never(obstacle),
+                (None, None) => Prospect::Now,
+            };
+            prospects.push((node, prospect));
+        }
+        prospects
+    }
+}
+
+fn shortage<'a>(needs: &Needs, node: &Node, report: &'a GpuNodeStatus) -> Option<Shortage<'a>> {
+    needs.counts.iter().find_map(|(resource, &wanted)| {
+        let gpus = Vec::from_iter(report.gpus.iter().filter(|gpu| gpu.resource.as_ref() == Some(resource)));
+        let doubt = gpus.iter().find_map(|gpu| doubt(gpu, report.phase, Some(node)));
+        let room = doubt.map_or_else(|| Ok(Room::of(resource, &report.gpus, Some(node))), Err);
+        let has_enough = room.as_ref().is_ok_and(|room| room.largest_request >= wanted);
+        (!has_enough).then_some(Shortage { wanted, gpus, room })
+    })
+}
