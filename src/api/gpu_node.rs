@@ -9,6 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::gpu::{Card, Mib};
 
+/// A GPU's reason has the name under which it is still held between these words. The command line reads it there.
+pub const HELD_AS: [&str; 2] = ["held as ", " under earlier settings"];
 pub const MAX_REASON_LENGTH: usize = 256;
 pub const MAX_USER_LENGTH: usize = 256;
 

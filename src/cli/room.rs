@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::api::gpu_node::{GpuStatus, State};
+use crate::api::gpu_node::{GpuStatus, HELD_AS, State};
 use crate::k8s::node::Node;
 use crate::text::some_of;
 
@@ -70,7 +70,7 @@ impl Room {
 /// The name under which a GPU was given before its settings changed. The report has it only in the reason.
 fn earlier_resource(gpu: &GpuStatus) -> Option<&str> {
     let reason = gpu.reason.as_deref().filter(|_| gpu.state == State::Allocated)?;
-    reason.strip_prefix("held as ")?.strip_suffix(" under earlier settings")
+    reason.strip_prefix(HELD_AS[0])?.strip_suffix(HELD_AS[1])
 }
 
 /// As in `while lab/a holds it`.

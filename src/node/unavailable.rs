@@ -1,6 +1,7 @@
 //! Why a GPU or a slice is not offered.
 
 use super::problem::Problem;
+use crate::api::gpu_node::HELD_AS;
 use crate::api::gpu_node::{Cordon, State};
 use crate::gpu::Failure;
 
@@ -46,7 +47,7 @@ pub enum Unavailable {
     /// No task on the node could use any GPU.
     Undeliverable(Problem),
     /// Kubelet books by name and ID, so after a change of either it would give the GPU a second time.
-    #[display("held as {resource} under earlier settings")]
+    #[display("{}{resource}{}", HELD_AS[0], HELD_AS[1])]
     HeldUnderEarlierSettings {
         resource: String,
     },
