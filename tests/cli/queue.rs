@@ -214,6 +214,20 @@ fn gated_pods_and_their_workload_are_one_row() {
 }
 
 #[test]
+fn a_gated_pod_shows_the_request_that_its_workload_lacks() {
+    let cluster = two_nodes();
+    add_pod(
+        &cluster,
+        "alone",
+        merged(asking(2, annotated("h100:2")), json!({"spec": {"schedulingGates": [{"name": "gate"}]}})),
+    );
+    let owner = json!({"kind": "Pod", "name": "alone", "uid": "pods-alone"});
+    let sets = json!([{"name": "main", "count": 1, "template": asking(2, json!({}))}]);
+    add_workload(&cluster, "of-alone", json!({"metadata": {"ownerReferences": [owner]}, "spec": {"podSets": sets}}));
+    assert_eq!(cluster.json("queue")["waiting"][0]["requests"], json!([{"gpus": "h100:2", "pods": 1}]));
+}
+
+#[test]
 fn an_older_kueue_is_read_too_and_none_at_all_is_not_worth_a_note() {
     let cluster = two_nodes();
     store(&cluster, &format!("{KUEUE}/v1beta1"), "workloads", "train", workload("train", json!({})));

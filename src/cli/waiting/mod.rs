@@ -3,7 +3,7 @@
 mod alike;
 mod pods;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use kube::Client;
@@ -57,6 +57,7 @@ pub async fn read(client: &Client, namespace: Option<&str>) -> kube::Result<Wait
         })
         .unwrap_or_default();
     workloads.retain(|workload| !workload.is_admitted() && !workload.is_finished());
+    describe_by_their_pods(&mut workloads, &pods);
     leave_to_their_workloads(&mut pods, &workloads);
     let waiters = pods.into_iter().map(Waiter::from).chain(workloads.into_iter().map(Waiter::from)).collect();
     Ok(Waiting { waiters, omitted })
@@ -67,6 +68,17 @@ fn why_no_workloads(error: kube::Error) -> String {
         return "you may not list Kueue's Workloads, so the jobs that it has suspended are left out".into();
     }
     step_and_cause(&anyhow::Error::new(error).context("the jobs that Kueue has suspended are left out"))
+}
+
+/// Kueue copies only the spec of a plain pod, and the request is in its annotations.
+fn describe_by_their_pods(workloads: &mut [Workload], pods: &[UnplacedPod]) {
+    let by_uid: HashMap<&str, &UnplacedPod> = pods.iter().map(|pod| (pod.uid(), pod)).collect();
+    for workload in workloads {
+        let pod = workload.metadata.owner_references.iter().find_map(|owner| by_uid.get(owner.uid.as_str()));
+        if let (Some(pod), [only]) = (pod, workload.spec.pod_sets.as_mut_slice()) {
+            only.template.metadata.clone_from(&pod.template.metadata);
+        }
+    }
 }
 
 /// Kueue gates a plain pod, and makes a Workload for it. The two are one thing to their user.

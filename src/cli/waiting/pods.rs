@@ -19,7 +19,7 @@ const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 const WORKLOAD_KEYS: [&str; 2] = ["kueue.x-k8s.io/prebuilt-workload-name", "kueue.x-k8s.io/pod-group-name"];
 
 pub struct UnplacedPod {
-    template: PodTemplate,
+    pub template: PodTemplate,
     rest: Rest,
 }
 
