@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::lab;
 use super::processes::{CRDS, crds_in};
-use super::{assert_same_spec, lab};
 use crate::lab::*;
 use crate::objects::*;
 
@@ -78,7 +78,8 @@ fn every_pod_template_of_each_crd_is_translated_and_can_be_applied_again() {
 }
 
 fn assert_stored_translated(lab: &Lab, manifest: &Value, paths: &[String]) {
-    for verb in ["apply", "apply --server-side"] {
+    // KubeRay writes a RayService back with its defaults, and so comes to own its lists.
+    for verb in ["apply", "apply --server-side --force-conflicts"] {
         let stored = lab.send(verb, manifest).json();
         for path in paths {
             let template = stored.pointer(path).unwrap();
@@ -87,7 +88,10 @@ fn assert_stored_translated(lab: &Lab, manifest: &Value, paths: &[String]) {
         }
         let again = lab.send(verb, manifest);
         assert_eq!(again.err, "", "{manifest}");
-        assert_same_spec(&again.json(), &stored);
+        let again = again.json();
+        for path in paths {
+            assert_eq!(again.pointer(path), stored.pointer(path), "{manifest} {path}");
+        }
         words_with_input("kubectl", &format!("-n {} delete --cascade=foreground -f -", lab.namespace), manifest).ok();
     }
 }
