@@ -1,6 +1,8 @@
 // Each task ends once all four hold their GPUs.
 process SMALL {
     accelerator 1
+    // The lab's nodes may have only two cores. The number 0 would mean the default of one.
+    cpus '0'
     input: val sample
     output: stdout
     script:
