@@ -6,6 +6,8 @@ use crate::Machine;
 use crate::task::Task;
 use crate::wait::until_contains;
 
+const MAX_TRIES: usize = 300;
+
 /// As waiters show it.
 fn user() -> String {
     let output = std::process::Command::new("id").arg("-un").output().unwrap();
@@ -15,6 +17,20 @@ fn user() -> String {
 fn stop(task: &Task, signal: Signal) {
     task.signal(signal);
     until_contains(|| std::fs::read_to_string(format!("/proc/{}/status", task.pid())).unwrap(), "(stopped)");
+}
+
+/// A waiter sleeps nearly all the time, so this takes some tries. What it has seen is out of date when it goes on.
+fn stop_while_it_looks(task: &Task, signal: Signal) {
+    let sleeps = [libc::SYS_clock_nanosleep, libc::SYS_restart_syscall].map(|call| format!("{call} "));
+    for _ in 0..MAX_TRIES {
+        stop(task, signal);
+        let call = std::fs::read_to_string(format!("/proc/{}/syscall", task.pid())).unwrap_or_default();
+        if !sleeps.iter().any(|sleep| call.starts_with(sleep)) {
+            return;
+        }
+        task.signal(Signal::CONT);
+    }
+    stop(task, signal);
 }
 
 #[test]
@@ -56,7 +72,7 @@ fn a_stopped_waiter_is_passed_and_has_its_place_again_when_it_goes_on() {
         let late = Task::waiting(&machine, "--claim=1");
 
         // So that it does not take GPU 0 before the large claim is back.
-        stop(&late, signal);
+        stop_while_it_looks(&late, signal);
         drop(holder);
         large.signal(Signal::CONT);
         machine.await_refusal("--claim=1 --timeout=0", &format!("GPU 0: kept for process {}", large.pid()));

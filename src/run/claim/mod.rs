@@ -147,7 +147,9 @@ impl<'a, 'gpu> Claim<'a, 'gpu> {
                 continue;
             }
             look.places_back = 0;
-            if hold::holder(self.folder, &candidate.keys)?.is_none() && self.heir_of(candidate).is_none() {
+            let is_free = hold::holder(self.folder, &candidate.keys)?.is_none() && self.heir_of(candidate).is_none();
+            // This process may have been stopped since it looked at the line, and an earlier waiter may be back.
+            if is_free && self.line.ahead(&candidate.keys)?.is_none() {
                 look.free.push(candidate);
             }
         }
