@@ -1,6 +1,6 @@
 {{- /* Null means the default. */ -}}
 {{- $policy := .Values.policy }}
-{{- if not $policy.whenNoNodeFits }}{{ $policy = omit $policy "whenNoNodeFits" }}{{ end -}}
+{{- range $key, $value := $policy }}{{ if kindIs "invalid" $value }}{{ $policy = omit $policy $key }}{{ end }}{{ end -}}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "gpuslot.metadata" (list . "gpuslot-policy") | nindent 2 }}
