@@ -118,7 +118,9 @@ impl Kept {
     fn as_seen_by(version: &Version, lab: &Lab) -> Self {
         let pods = lab.kubectl("get pods -o json").json();
         let status = version.gpuslot("status -o json").json();
-        let gpu_node = |node: Node| pick(&webhook::get(&format!("gpunode {}", node.0)), &["/metadata/uid", "/spec"]);
+        let gpu_node = |node: Node| {
+            pick(&without_cordons_authors(webhook::get(&format!("gpunode {}", node.0))), &["/metadata/uid", "/spec"])
+        };
         let allocatable = |node: Node| node.object()["status"]["allocatable"].clone();
         Self {
             pods: index(&pods["items"], "/metadata/name", |pod| {
@@ -133,6 +135,15 @@ impl Kept {
             ca_bundle: webhook::get(CONFIGURATION)["webhooks"][0]["clientConfig"]["caBundle"].clone(),
         }
     }
+}
+
+/// The last release's CRD has no place for who cordoned a GPU and when, so a rollback drops those.
+fn without_cordons_authors(mut gpu_node: Value) -> Value {
+    let cordons = gpu_node.pointer_mut("/spec/cordons").and_then(Value::as_object_mut);
+    for cordon in cordons.into_iter().flat_map(|cordons| cordons.values_mut()).filter_map(Value::as_object_mut) {
+        cordon.retain(|field, _| field != "by" && field != "since");
+    }
+    gpu_node
 }
 
 fn pick(object: &Value, pointers: &[&str]) -> Value {
