@@ -33,7 +33,7 @@ pub mod platforms;
 pub mod policy;
 pub mod preview;
 pub mod published;
-mod queueing;
+pub mod queueing;
 pub mod request;
 mod resolve;
 mod resources;

@@ -9,7 +9,7 @@ const POD_SET_LABEL: &str = "kueue.x-k8s.io/podset";
 /// Kueue puts it on the template of a queued Deployment, StatefulSet or LeaderWorkerSet, with the name of that kind.
 pub const PARENT_ANNOTATION: &str = "kueue.x-k8s.io/pod-suspending-parent";
 /// It holds a pod that Kueue has yet to admit.
-const GATE: &str = "kueue.x-k8s.io/admission";
+pub const ADMISSION_GATE: &str = "kueue.x-k8s.io/admission";
 
 /// Whether Kueue may read this template to choose a flavor. A site can have it take objects that name no queue, and
 /// it then suspends them or gates their pods.
@@ -17,7 +17,7 @@ pub fn may_be_queued(pod: &PodTemplate) -> bool {
     pod.root.names_a_queue
         || pod.root.is_suspended
         || pod.label(QUEUE_LABEL).is_some()
-        || pod.spec.scheduling_gates.iter().any(|gate| gate.name == GATE)
+        || pod.spec.scheduling_gates.iter().any(|gate| gate.name == ADMISSION_GATE)
 }
 
 /// Whether Kueue has charged for this by its owner's template, and will not look at it again.

@@ -4,9 +4,6 @@ use super::cluster::Cluster;
 use super::findings::Findings;
 use crate::cli::kueue_objects::{self, Workload};
 
-pub const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
-pub const ADMISSION_GATE: &str = "kueue.x-k8s.io/admission";
-
 /// The namespace's Workloads that are not admitted.
 #[derive(Default)]
 pub struct Queued(Vec<Workload>);

@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::{Hold, Waiter};
+use crate::admission::queueing::QUEUE_LABEL;
 use crate::admission::template::PodTemplate;
 use crate::cli::connection::pages;
 use crate::cli::kueue_objects::PodSet;
@@ -14,7 +15,6 @@ use crate::k8s::Labels;
 use crate::k8s::pod::task_of;
 
 const UNPLACED_PODS: &str = "status.phase=Pending,spec.nodeName=";
-const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 /// Labels or annotations that name the Workload of a pod in a group. The first wins.
 const WORKLOAD_KEYS: [&str; 2] = ["kueue.x-k8s.io/prebuilt-workload-name", "kueue.x-k8s.io/pod-group-name"];
 

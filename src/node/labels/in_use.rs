@@ -6,10 +6,9 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 
 use crate::api::keys::{POOL_LABEL_PREFIX, TYPE_LABEL_PREFIX};
+use crate::api::nvidia_labels::PRODUCT_LABEL;
 use crate::k8s::node::Node;
 use crate::node::selection::PodSelection;
-
-const PRODUCT_LABEL: &str = "nvidia.com/gpu.product";
 
 /// For each label that must stay as it is, a pod that depends on it.
 pub type KeptLabels = BTreeMap<String, String>;
