@@ -1,10 +1,12 @@
 //! Reading what users wrote, and showing it back to them safely.
 
+mod figures;
 mod reader;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use figures::{duration, gibibytes, percentage};
 pub use reader::{MAX_MANIFEST_SIZE, helm_values, nvidia_config, yaml, yaml_documents};
 
 const MAX_QUOTE_LENGTH: usize = 80;

@@ -5,6 +5,7 @@ use jiff::Timestamp;
 
 use super::report::{Report, Request, Row};
 use crate::cli::terminal::{Table, line};
+use crate::text::duration;
 
 /// `namespace` is the only one that was read, if so.
 pub fn render(report: &Report, namespace: Option<&str>, is_wide: bool, now: Timestamp) -> Result<String> {
@@ -35,31 +36,11 @@ fn cells(row: &Row, is_wide: bool, now: Timestamp) -> Vec<String> {
         row.name.clone(),
         each(|request| request.gpus.clone()),
         each(|request| request.pods.to_string()),
-        or_dash(row.since.map(|since| age(now.duration_since(since).as_secs()))),
+        or_dash(row.since.map(|since| duration(now.duration_since(since).as_secs_f64()))),
     ];
     if is_wide {
         cells.extend([row.priority.to_string(), or_dash(row.queue.clone()), or_dash(row.task.clone())]);
     }
     cells.push(row.message.clone());
     cells
-}
-
-/// This machine's clock may be behind the cluster's.
-fn age(seconds: i64) -> String {
-    let (minutes, hours) = (seconds / 60, seconds / 3600);
-    match seconds {
-        ..120 => format!("{}s", seconds.max(0)),
-        120..3600 => format!("{minutes}m"),
-        3600..86400 => format!("{hours}h{}m", minutes % 60),
-        86400.. => format!("{}d{}h", hours / 24, hours % 24),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn an_age_has_two_units_at_most_and_is_never_negative() {
-        let ages = [-5, 119, 120, 3599, 3660, 86399, 93600].map(super::age);
-        assert_eq!(ages, ["0s", "119s", "2m", "59m", "1h1m", "23h59m", "1d2h"]);
-    }
 }
