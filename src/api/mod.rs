@@ -10,6 +10,7 @@ pub mod nvidia_labels;
 pub mod policy_record;
 pub mod pool;
 pub mod settings;
+pub mod usage;
 
 /// Who writes, in the API server's records.
 pub const FIELD_MANAGER: &str = "gpuslot";
