@@ -203,6 +203,10 @@ spec:
                             description: In place of the names, where the site hides them.
                             nullable: true
                             type: string
+                          since:
+                            description: When kubelet admitted the pod, in RFC 3339.
+                            nullable: true
+                            type: string
                           task:
                             description: The workflow task, where the engine labels one.
                             nullable: true

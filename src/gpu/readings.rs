@@ -54,4 +54,6 @@ pub struct Usage {
     pub memory_used_mib: Option<u64>,
     pub temperature_celsius: Option<u32>,
     pub power_milliwatts: Option<u32>,
+    /// For how long none of its holders has kept it busy. It is no reading: the plugin adds it for a held GPU.
+    pub idle_seconds: Option<u64>,
 }

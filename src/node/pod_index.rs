@@ -57,6 +57,7 @@ fn allocation(pod: &Pod, assignment: &Assignment) -> Allocation {
         container: assignment.container.clone(),
         task: pod.task().cloned(),
         pod_uid: None,
+        since: pod.status.start_time.clone(),
     };
     Allocation {
         device: assignment.device.clone(),

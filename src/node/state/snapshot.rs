@@ -110,7 +110,7 @@ impl NodeState {
 
     fn shown_holder(&self, allocation: &Allocation) -> Holder {
         if self.config.options.hide_names {
-            Holder::hidden(allocation.pod_uid.clone())
+            Holder { since: allocation.holder.since.clone(), ..Holder::hidden(allocation.pod_uid.clone()) }
         } else {
             allocation.holder.clone()
         }

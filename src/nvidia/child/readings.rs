@@ -50,6 +50,7 @@ impl Poll {
             memory_used_mib: self.note(used_mib(device)),
             temperature_celsius: self.note(device.temperature(TemperatureSensor::Gpu)),
             power_milliwatts: self.note(device.power_usage()),
+            idle_seconds: None,
         };
         self.readings.usage.insert(gpu.uuid.clone(), usage);
     }
