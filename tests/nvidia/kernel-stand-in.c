@@ -21,6 +21,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -38,7 +39,7 @@ typedef uint32_t u32;
 typedef uint64_t u64;
 
 enum { NVIDIA_MAJOR = 195, CONTROL_MINOR = 255 };
-enum { MAX_GPUS = 32, MAX_FILES = 4096, MAX_OBJECTS = 4096 };
+enum { MAX_GPUS = 32, MAX_FILES = 4096, MAX_OBJECTS = 4096, MAX_LINES = 1024 };
 enum status { OK = 0, GPU_IS_LOST = 0x0f, INVALID_ARGUMENT = 0x1f, NOT_SUPPORTED = 0x56, OPERATING_SYSTEM = 0x59 };
 enum class {
   ROOT = 0, EVENT = 0x05, ROOT_CLIENT = 0x41, OS_EVENT = 0x79, DEVICE = 0x80, SUBDEVICE = 0x2080, BINARY_API = 0x2081,
@@ -51,6 +52,9 @@ enum { XID_NOTIFIER = 37, H100_PCI_ID = 0x233010de };
 static struct gpu {
   int minor, bus;
   char uuid[64];
+  // These follow the description: see catch_up.
+  bool is_lost, has_fabric;
+  u32 fabric[2];
 } gpus[MAX_GPUS];
 static int gpu_count;
 
@@ -74,7 +78,7 @@ static int read_description(const char *name, int minor, const char *format, ...
 }
 
 static bool is_marked(const struct gpu *gpu, const char *mark) {
-  FILE *file = gpu ? open_description(mark, gpu->minor) : NULL;
+  FILE *file = open_description(mark, gpu->minor);
   if (file) fclose(file);
   return file;
 }
@@ -113,6 +117,82 @@ static u32 write_uuid(const struct gpu *gpu, u32 flags, void *out) {
   return 16;
 }
 
+// ---- What changes while a program runs ----
+//
+// Benchmarks count this library's CPU as the program's, so the files are read only when they have changed.
+
+static pthread_mutex_t driver_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+
+static struct process {
+  int minor;
+  u32 class, pid;
+  u64 mib;
+} processes[MAX_LINES];
+static int process_count;
+static long xids_size;
+
+static void read_processes(void) {
+  process_count = 0;
+  FILE *file = open_description("processes", -1);
+  if (!file) return;
+  char kind[16];
+  for (struct process *next = processes; process_count < MAX_LINES; next++, process_count++) {
+    if (fscanf(file, "%d %15s %u %lu", &next->minor, kind, &next->pid, &next->mib) != 4) break;
+    next->class = !strcmp(kind, "mps") ? MPS_COMPUTE : !strcmp(kind, "graphics") ? HOPPER_GRAPHICS : HOPPER_COMPUTE;
+  }
+  fclose(file);
+}
+
+static long size_of_xids(void) {
+  FILE *xids = open_description("xids", -1);
+  if (!xids) return 0;
+  fseek(xids, 0, SEEK_END);
+  long size = ftell(xids);
+  fclose(xids);
+  return size;
+}
+
+static void read_changing_files(void) {
+  for (struct gpu *gpu = gpus; gpu < gpus + gpu_count; gpu++) {
+    gpu->is_lost = is_marked(gpu, "lost");
+    gpu->has_fabric = read_description("fabric", gpu->minor, "%u %u", &gpu->fabric[0], &gpu->fabric[1]) == 2;
+  }
+  read_processes();
+  xids_size = size_of_xids();
+}
+
+// Gives -1 if it cannot watch.
+static int watch_description(void) {
+  int watch = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+  if (inotify_add_watch(watch, getenv("STAND_IN"), IN_MODIFY | IN_CREATE | IN_DELETE | IN_MOVE) >= 0) return watch;
+  close(watch);
+  return -1;
+}
+
+static bool take_changes(int watch) {
+  char ignored[4096];
+  bool has_changed = false;
+  while (read(watch, ignored, sizeof ignored) > 0) has_changed = true;
+  return has_changed;
+}
+
+static int own_watch = -1;
+
+// A child that shared its parent's watch would take changes away from it.
+static void leave_watch_to_parent(void) {
+  if (own_watch >= 0) close(own_watch);
+  own_watch = -1;
+}
+
+__attribute__((constructor)) static void prepare_for_forks(void) { pthread_atfork(NULL, NULL, leave_watch_to_parent); }
+
+// Linux queues the event before the writer's call returns, so the first request after a change sees it.
+static void catch_up(void) {
+  if (own_watch < 0) own_watch = watch_description();
+  else if (!take_changes(own_watch)) return;
+  read_changing_files();
+}
+
 // ---- Device files ----
 
 static struct file {
@@ -120,11 +200,12 @@ static struct file {
   struct gpu *gpu;  // NULL for /dev/nvidiactl
   long started_at_ms;
 } files[MAX_FILES];
+static _Atomic int files_end;  // No file from here on has ever been ours.
 
 static bool is_ours(int fd) { return fd >= 0 && fd < MAX_FILES && files[fd].is_ours; }
 
 static bool is_open(const struct gpu *gpu) {
-  for (int fd = 0; fd < MAX_FILES; fd++)
+  for (int fd = 0; fd < files_end; fd++)
     if (files[fd].is_ours && files[fd].gpu == gpu) return true;
   return false;
 }
@@ -164,7 +245,10 @@ static int open_file(const char *path, int flags, mode_t mode) {
   }
   // A GPU is in use while it starts, and tests tell that by the descriptor. So the descriptor comes before the wait.
   int fd = syscall(SYS_openat, AT_FDCWD, path, O_PATH | (flags & O_CLOEXEC));
-  if (fd >= 0 && fd < MAX_FILES) files[fd] = file;
+  if (fd >= 0 && fd < MAX_FILES) {
+    files[fd] = file;
+    for (int end = files_end; end <= fd && !atomic_compare_exchange_weak(&files_end, &end, fd + 1);) continue;
+  }
   // From version 550 the library opens every GPU without blocking, and then waits for each.
   if (!(flags & O_NONBLOCK)) sleep_until(file.started_at_ms);
   return fd;
@@ -201,10 +285,10 @@ static struct object {
   int xid_fd;      // The file on which it reports Xids, or -1
   long xids_read;  // How far it has read the file of Xids
 } objects[MAX_OBJECTS];
-static pthread_mutex_t objects_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static struct object *objects_end = objects;  // No entry from here on has ever been used.
 
 static struct object *find_object(u32 client, u32 handle) {
-  for (struct object *object = objects; object < objects + MAX_OBJECTS; object++)
+  for (struct object *object = objects; object < objects_end; object++)
     if (object->handle && object->client == client && object->handle == handle) return object;
   return NULL;
 }
@@ -213,17 +297,8 @@ static void free_object(u32 client, u32 handle) {
   struct object *own = find_object(client, handle);
   if (!own) return;
   own->handle = 0;
-  for (struct object *child = objects; child < objects + MAX_OBJECTS; child++)
+  for (struct object *child = objects; child < objects_end; child++)
     if (child->handle && child->client == client && child->parent == handle) free_object(client, child->handle);
-}
-
-static long size_of_xids(void) {
-  FILE *xids = open_description("xids", -1);
-  if (!xids) return 0;
-  fseek(xids, 0, SEEK_END);
-  long size = ftell(xids);
-  fclose(xids);
-  return size;
 }
 
 struct allocation {
@@ -251,7 +326,7 @@ static enum status allocate(struct allocation *call) {
       if ((event->notifier & 0xffff) != XID_NOTIFIER) break;
       new.xid_fd = event->fd;
       // Like the driver, it keeps nothing from before it was made.
-      new.xids_read = size_of_xids();
+      new.xids_read = xids_size;
       break;
     }
     case SUBDEVICE:
@@ -264,6 +339,7 @@ static enum status allocate(struct allocation *call) {
   for (struct object *entry = objects; entry < objects + MAX_OBJECTS; entry++) {
     if (entry->handle) continue;
     *entry = new;
+    if (entry == objects_end) objects_end++;
     return OK;
   }
   abort();
@@ -278,9 +354,9 @@ struct event {
 // Whether an Xid waits on this file. With `taken`, it is taken off the queue.
 static bool next_xid(int fd, struct event *taken) {
   bool is_found = false;
-  pthread_mutex_lock(&objects_lock);
-  for (struct object *object = objects; object < objects + MAX_OBJECTS && !is_found; object++) {
-    FILE *xids = object->handle && object->xid_fd == fd ? open_description("xids", -1) : NULL;
+  for (struct object *object = objects; object < objects_end && !is_found; object++) {
+    bool has_unread = object->handle && object->xid_fd == fd && object->xids_read < xids_size;
+    FILE *xids = has_unread ? open_description("xids", -1) : NULL;
     if (!xids) continue;
     fseek(xids, object->xids_read, SEEK_SET);
     int minor;
@@ -292,7 +368,6 @@ static bool next_xid(int fd, struct event *taken) {
     fclose(xids);
     if (is_found && taken) *taken = (struct event){object->handle, XID_NOTIFIER, code, 0};
   }
-  pthread_mutex_unlock(&objects_lock);
   return is_found;
 }
 
@@ -303,7 +378,7 @@ static int real_poll(struct pollfd *fds, nfds_t count, long timeout_ms) {
 
 static short readiness(int fd) {
   if (!is_ours(fd)) return 0;
-  if (is_marked(files[fd].gpu, "lost")) return POLLHUP;
+  if (files[fd].gpu && files[fd].gpu->is_lost) return POLLHUP;
   return next_xid(fd, NULL) ? POLLIN | POLLPRI : 0;
 }
 
@@ -313,22 +388,24 @@ int poll(struct pollfd *fds, nfds_t count, int timeout_ms) {
   if (!count || !is_ours(fds[0].fd)) return real_poll(fds, count, timeout_ms);
   // It sleeps until the description changes, so that waiting costs no CPU, as with the real driver.
   static __thread int changes = -1;
-  if (changes < 0) {
-    changes = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
-    inotify_add_watch(changes, getenv("STAND_IN"), IN_MODIFY | IN_CREATE | IN_DELETE);
-  }
+  if (changes < 0) changes = watch_description();
   long deadline = now_ms() + timeout_ms;
-  for (;;) {
+  for (bool was_woken = false;;) {
     int ready = 0;
+    pthread_mutex_lock(&driver_lock);
+    // Linux tells the watches one after another, so the one of catch_up may not have heard yet.
+    if (was_woken) read_changing_files();
+    else catch_up();
     for (nfds_t n = 0; n < count; n++) {
       fds[n].revents = readiness(fds[n].fd);
       ready += fds[n].revents != 0;
     }
+    pthread_mutex_unlock(&driver_lock);
     long left = timeout_ms < 0 ? -1 : deadline - now_ms();
     if (ready || (timeout_ms >= 0 && left <= 0)) return ready;
-    real_poll(&(struct pollfd){.fd = changes, .events = POLLIN}, 1, left);
-    char ignored[4096];
-    while (read(changes, ignored, sizeof ignored) > 0) continue;
+    int woken = real_poll(&(struct pollfd){.fd = changes, .events = POLLIN}, 1, left);
+    if (!woken && changes >= 0) return 0;
+    was_woken = take_changes(changes);
   }
 }
 
@@ -393,29 +470,12 @@ static enum status control_driver(u32 command, u32 *words, u32 size) {
   }
 }
 
-struct process {
-  u32 class, pid;
-  u64 mib;
-};
-
-static bool next_process(FILE *list, const struct gpu *gpu, struct process *process) {
-  int minor;
-  char kind[16];
-  while (list && fscanf(list, "%d %15s %u %lu", &minor, kind, &process->pid, &process->mib) == 4) {
-    process->class = !strcmp(kind, "mps") ? MPS_COMPUTE : !strcmp(kind, "graphics") ? HOPPER_GRAPHICS : HOPPER_COMPUTE;
-    if (minor == gpu->minor) return true;
-  }
-  if (list) fclose(list);
-  return false;
-}
-
 // The driver lists the processes that have an object of one class.
 static enum status list_processes(const struct gpu *gpu, void *parameters) {
   struct { u32 id_type, class, count, pids[]; } *call = parameters;
-  FILE *list = open_description("processes", -1);
   call->count = 0;
-  for (struct process process; next_process(list, gpu, &process);)
-    if (process.class == call->class) call->pids[call->count++] = process.pid;
+  for (struct process *process = processes; process < processes + process_count; process++)
+    if (process->minor == gpu->minor && process->class == call->class) call->pids[call->count++] = process->pid;
   return OK;
 }
 
@@ -424,10 +484,9 @@ static enum status describe_processes(const struct gpu *gpu, void *parameters) {
     u32 count;
     struct { u32 pid, index, status; u64 private_bytes, other_bytes[5]; u32 compute_instance, gpu_instance; } list[];
   } *call = parameters;
-  FILE *list = open_description("processes", -1);
-  for (struct process process; next_process(list, gpu, &process);)
-    for (u32 n = 0; n < call->count; n++)
-      if (call->list[n].pid == process.pid) call->list[n].private_bytes = process.mib << 20;
+  for (struct process *process = processes; process < processes + process_count; process++)
+    for (u32 n = 0; n < call->count && process->minor == gpu->minor; n++)
+      if (call->list[n].pid == process->pid) call->list[n].private_bytes = process->mib << 20;
   return OK;
 }
 
@@ -452,7 +511,7 @@ static enum status answer_with(void *parameters, const void *answer, size_t size
 #define WORDS(...) (u32[]){__VA_ARGS__}, sizeof((u32[]){__VA_ARGS__})
 
 static enum status control_gpu(const struct gpu *gpu, u32 command, u32 *words) {
-  if (is_marked(gpu, "lost")) return GPU_IS_LOST;
+  if (gpu->is_lost) return GPU_IS_LOST;
   switch (command) {
     case 0x800280: return answer_with(words, WORDS(1));  // GPU_GET_NUM_SUBDEVICES
     case 0x800288: return answer_with(words, WORDS(1));  // GPU_QUERY_SW_STATE_PERSISTENCE: off
@@ -473,7 +532,7 @@ static enum status control_gpu(const struct gpu *gpu, u32 command, u32 *words) {
     case 0x2080018d: return list_processes(gpu, words);      // GPU_GET_PIDS
     case 0x2080018e: return describe_processes(gpu, words);  // GPU_GET_PID_INFO
     case 0x208001a3:  // GET_GPU_FABRIC_PROBE_INFO
-      return read_description("fabric", gpu->minor, "%u %u", &words[0], &words[1]) == 2 ? OK : NOT_SUPPORTED;
+      return gpu->has_fabric ? answer_with(words, gpu->fabric, sizeof gpu->fabric) : NOT_SUPPORTED;
     case 0x20800301:  // EVENT_SET_NOTIFICATION
     case 0x20800406:  // TIMER_GET_GPU_CPU_TIME_CORRELATION_INFO
       return OK;
@@ -535,8 +594,9 @@ static void answer(int fd, int number, u32 *words, u32 size) {
 int ioctl(int fd, unsigned long request, ...) {
   void *argument = OPTIONAL_ARGUMENT(void *, request);
   if (!is_ours(fd)) return syscall(SYS_ioctl, fd, request, argument);
-  pthread_mutex_lock(&objects_lock);
+  pthread_mutex_lock(&driver_lock);
+  catch_up();
   answer(fd, _IOC_NR(request), argument, _IOC_SIZE(request));
-  pthread_mutex_unlock(&objects_lock);
+  pthread_mutex_unlock(&driver_lock);
   return 0;
 }
