@@ -10,6 +10,7 @@
 //   open-ms    how long a GPU takes to start in each process, as without persistence mode
 //   xids       append "N CODE" to raise an Xid
 //   processes  a line "N compute|graphics|mps PID MIB" for each process
+//   loads      a line "N PID PERCENT FROM-MS UNTIL-MS" for each stretch of work, in Unix time
 //   fabric-N   "STATE STATUS" of its registration with an NVSwitch fabric
 //   dead-N     it does not start
 //   lost-N     it has fallen off the bus
@@ -129,6 +130,14 @@ static struct process {
   u64 mib;
 } processes[MAX_LINES];
 static int process_count;
+
+static struct load {
+  int minor;
+  u32 pid, percent;
+  u64 from_ms, until_ms;
+} loads[MAX_LINES];
+static int load_count;
+
 static long xids_size;
 
 static void read_processes(void) {
@@ -140,6 +149,16 @@ static void read_processes(void) {
     if (fscanf(file, "%d %15s %u %lu", &next->minor, kind, &next->pid, &next->mib) != 4) break;
     next->class = !strcmp(kind, "mps") ? MPS_COMPUTE : !strcmp(kind, "graphics") ? HOPPER_GRAPHICS : HOPPER_COMPUTE;
   }
+  fclose(file);
+}
+
+static void read_loads(void) {
+  load_count = 0;
+  FILE *file = open_description("loads", -1);
+  if (!file) return;
+  for (struct load *next = loads; load_count < MAX_LINES; next++, load_count++)
+    if (fscanf(file, "%d %u %u %lu %lu", &next->minor, &next->pid, &next->percent, &next->from_ms, &next->until_ms) != 5)
+      break;
   fclose(file);
 }
 
@@ -158,6 +177,7 @@ static void read_changing_files(void) {
     gpu->has_fabric = read_description("fabric", gpu->minor, "%u %u", &gpu->fabric[0], &gpu->fabric[1]) == 2;
   }
   read_processes();
+  read_loads();
   xids_size = size_of_xids();
 }
 
@@ -409,6 +429,75 @@ int poll(struct pollfd *fds, nfds_t count, int timeout_ms) {
   }
 }
 
+// ---- Samples of utilisation ----
+
+enum { SAMPLES_PER_SECOND = 6, RING_SIZE = 72, GRAPHICS_ENGINE = 1 };
+static const u32 NO_PID = -1;
+
+struct engine_sample {
+  u32 hundredths_of_percent, vgpu_scale, pid, sub_pid;
+  char name[100];
+};
+
+static u64 unix_us(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+// The library turns a sample's time into the CPU's by these pairs. Here the two clocks agree.
+static enum status correlate_clocks(void *parameters) {
+  struct { uint8_t clock, count; struct { u64 cpu_us, gpu_ns; } pairs[16]; } *call = parameters;
+  u64 now = unix_us();
+  for (int n = 0; n < 16; n++) {
+    call->pairs[n].cpu_us = now;
+    call->pairs[n].gpu_ns = 1000 * now;
+  }
+  return OK;
+}
+
+static u64 time_of_sample_us(u64 number) { return number * 1000000 / SAMPLES_PER_SECOND; }
+
+static u32 percent_at(const struct load *load, u64 ms) {
+  return load->from_ms <= ms && ms < load->until_ms ? load->percent : 0;
+}
+
+// A sample has the whole GPU's load and one process. Steps of the golden ratio give each its share of any run of them.
+static void take_sample(const struct load **own, int count, u64 number, struct engine_sample *sample) {
+  u64 ms = time_of_sample_us(number) / 1000, total = 0;
+  for (int n = 0; n < count; n++) total += percent_at(own[n], ms);
+  sample->hundredths_of_percent = 100 * (total < 100 ? total : 100);
+  u64 turn = (u32)(number * 0x9e3779b9) * total >> 32, passed = 0;
+  for (int n = 0; n < count && passed <= turn; n++) {
+    passed += percent_at(own[n], ms);
+    if (passed > turn) sample->pid = own[n]->pid;
+  }
+}
+
+// A sample is a time and a row of engines, of which version 535 has four and 550 has six.
+static enum status fill_ring(const struct gpu *gpu, void *parameters) {
+  struct { u32 type, size, count, oldest; char ring[]; } *call = parameters;
+  const struct load *own[MAX_LINES];
+  int count = 0;
+  for (int n = 0; n < load_count; n++)
+    if (loads[n].minor == gpu->minor) own[count++] = &loads[n];
+
+  u64 first = unix_us() * SAMPLES_PER_SECOND / 1000000 - (RING_SIZE - 1);
+  u32 sample_size = call->size / RING_SIZE, engines = (sample_size - sizeof(u64)) / sizeof(struct engine_sample);
+  for (int n = 0; n < RING_SIZE; n++) {
+    struct { u64 ns; struct engine_sample engines[]; } *sample = (void *)(call->ring + n * sample_size);
+    sample->ns = 1000 * time_of_sample_us(first + n);
+    for (struct engine_sample *engine = sample->engines; engine < sample->engines + engines; engine++) {
+      engine->hundredths_of_percent = engine->vgpu_scale = 0;
+      engine->pid = engine->sub_pid = NO_PID;
+    }
+    take_sample(own, count, first + n, &sample->engines[GRAPHICS_ENGINE]);
+  }
+  call->count = RING_SIZE;
+  call->oldest = 0;
+  return OK;
+}
+
 // ---- Control calls ----
 
 static enum status list_gpus(u32 *ids, u32 size, bool only_open) {
@@ -533,9 +622,9 @@ static enum status control_gpu(const struct gpu *gpu, u32 command, u32 *words) {
     case 0x2080018e: return describe_processes(gpu, words);  // GPU_GET_PID_INFO
     case 0x208001a3:  // GET_GPU_FABRIC_PROBE_INFO
       return gpu->has_fabric ? answer_with(words, gpu->fabric, sizeof gpu->fabric) : NOT_SUPPORTED;
-    case 0x20800301:  // EVENT_SET_NOTIFICATION
-    case 0x20800406:  // TIMER_GET_GPU_CPU_TIME_CORRELATION_INFO
-      return OK;
+    case 0x20800301: return OK;                       // EVENT_SET_NOTIFICATION
+    case 0x20800406: return correlate_clocks(words);  // TIMER_GET_GPU_CPU_TIME_CORRELATION_INFO
+    case 0x20802096: return fill_ring(gpu, words);    // PERF_GET_GPUMON_PERFMON_UTIL_SAMPLES_V2
     case 0x20801701: return answer_with(words, WORDS(0x180, 0, 0xa1));  // MC_GET_ARCH_INFO: Hopper
     case 0x20801801: return answer_with(words, WORDS(H100_PCI_ID, 0x16c110de, 0xa1, 0x2330));  // BUS_GET_PCI_INFO
     default: return NOT_SUPPORTED;
