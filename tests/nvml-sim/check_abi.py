@@ -7,10 +7,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pynvml as nvml
 
+NOT_SUPPORTED = nvml.NVML_ERROR_NOT_SUPPORTED
 GPUS = [
     {
         "uuid": "GPU-a",
@@ -23,10 +25,11 @@ GPUS = [
         "recovery_action": 2,
         "remap_failed": True,
         "uncorrected_ecc": 5,
-        "utilization": 40,
+        "utilization": 10,
         "fabric": {"state": 3, "status": 5},
         "processes": [
-            {"pid": 7, "memory_mib": 2},
+            {"pid": 6, "memory_mib": 50, "utilization": 9, "window": {"start": 0, "end": 1}},
+            {"pid": 7, "memory_mib": 2, "utilization": 30},
             {"pid": 8, "memory_mib": 0, "kind": "graphics"},
             {"pid": 9, "memory_mib": 0, "kind": "mps"},
         ],
@@ -36,15 +39,35 @@ GPUS = [
         "pci_bus": 0x5E,
         "memory_mib": 81920,
         "capability": [8, 0],
-        "mig": [{"uuid": "MIG-c", "gpu_instance": 2, "size": 3, "memory_mib": 40192}],
+        "mig": [
+            {"uuid": "MIG-c", "gpu_instance": 2, "size": 3, "memory_mib": 40192},
+            {"uuid": "MIG-e", "gpu_instance": 3, "size": 3, "memory_mib": 40192},
+        ],
     },
     {"uuid": "GPU-d", "fail": {"*": nvml.NVML_ERROR_GPU_IS_LOST}},
+    {"uuid": "GPU-f", "pci_bus": 0x86, "memory_mib": 8192, "capability": [5, 0]},
 ]
 
 
 def describe(folder, xids):
-    (folder / "draft").write_text(json.dumps({"dev": str(folder), "gpus": GPUS, "xids": xids}))
+    (folder / "draft").write_text(json.dumps({"dev": str(folder), "gpus": GPUS, "xids": xids, "plays_loads": True}))
     (folder / "draft").rename(folder / "nvml-sim.json")
+
+
+def refusal(call, *arguments):
+    try:
+        call(*arguments)
+    except nvml.NVMLError as error:
+        return error.value
+    return None
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not (answer := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return answer
 
 
 def check_whole_gpu(gpu, other):
@@ -82,6 +105,54 @@ def check_slices(gpu):
     assert nvml.nvmlGpuInstanceGetInfo(nvml.nvmlDeviceGetGpuInstanceById(gpu, 2)).id == 2
 
 
+def check_usage(gpu, sliced):
+    value_type, samples = nvml.nvmlDeviceGetSamples(gpu, nvml.NVML_GPU_UTILIZATION_SAMPLES, 0)
+    assert (value_type, {sample.sampleValue.uiVal for sample in samples}) == (nvml.NVML_VALUE_TYPE_UNSIGNED_INT, {40})
+    [process] = nvml.nvmlDeviceGetProcessUtilization(gpu, 0)
+    assert (process.pid, process.smUtil) == (7, 40) and process.timeStamp >= samples[-1].timeStamp
+    assert (nvml.nvmlDeviceGetPowerUsage(gpu), nvml.nvmlDeviceGetTemperature(gpu, 0)) == (180_000, 50)
+    assert refusal(nvml.nvmlDeviceGetSamples, sliced, nvml.NVML_GPU_UTILIZATION_SAMPLES, 0) == NOT_SUPPORTED
+    assert refusal(nvml.nvmlDeviceGetProcessUtilization, sliced, 0) == NOT_SUPPORTED
+
+
+def check_energy(gpu, old):
+    def read():
+        return time.time() * 1000, nvml.nvmlDeviceGetTotalEnergyConsumption(gpu), time.time() * 1000
+
+    before_first, first, after_first = read()
+    until(lambda: read()[0] > after_first + 100)
+    before_last, last, after_last = read()
+    assert before_last - after_first - 1 <= (last - first) / 180 <= after_last - before_first + 1
+    assert refusal(nvml.nvmlDeviceGetTotalEnergyConsumption, old) == NOT_SUPPORTED
+
+
+def check_plays(gpu, unused, sliced):
+    def listed(device):
+        running = nvml.nvmlDeviceGetComputeRunningProcesses(device)
+        return [(process.pid, process.usedGpuMemory >> 20) for process in running]
+
+    def is_sampled():
+        return refusal(nvml.nvmlDeviceGetProcessUtilization, gpu, 0) is None
+
+    variables = {"GPU_LOAD": "90,700,2", "GPUSLOT_UUIDS": "GPU-f,MIG-e,GPU-a"}
+    with subprocess.Popen(["/bin/sleep", "1d"], env=variables) as player:
+        try:
+            until(is_sampled)
+            assert listed(gpu) == listed(sliced) == [(player.pid, 700)]
+            assert listed(unused) == [(7, 2)]
+            assert nvml.nvmlDeviceGetUtilizationRates(gpu).gpu == 90
+            slices = [nvml.nvmlDeviceGetMigDeviceHandleByIndex(sliced, index) for index in (0, 1)]
+            assert [nvml.nvmlDeviceGetMemoryInfo(part).used >> 20 for part in slices] == [0, 700]
+            # A play that is cut short ends at the last scan that saw it, which must come after that sample.
+            sampled_at = time.time()
+            until(lambda: time.time() > sampled_at + 0.2 and listed(gpu))
+        finally:
+            player.kill()
+        until(lambda: not listed(gpu))
+    [process] = nvml.nvmlDeviceGetProcessUtilization(gpu, 0)
+    assert (process.pid, process.smUtil) == (player.pid, 90), "its samples outlive it"
+
+
 def check_events(folder, gpu):
     events = nvml.nvmlEventSetCreate()
     nvml.nvmlDeviceRegisterEvents(gpu, nvml.nvmlEventTypeXidCriticalError, events)
@@ -101,12 +172,16 @@ def main():
         (folder / name).touch()
     describe(folder, [])
     nvml.nvmlInit()
-    assert (nvml.nvmlDeviceGetCount(), nvml.nvmlSystemGetDriverVersion()) == (2, "580.65.06"), (
+    assert (nvml.nvmlDeviceGetCount(), nvml.nvmlSystemGetDriverVersion()) == (3, "580.65.06"), (
         "the lost GPU is left out"
     )
     whole, sliced = nvml.nvmlDeviceGetHandleByIndex(0), nvml.nvmlDeviceGetHandleByUUID("GPU-b")
     check_whole_gpu(whole, sliced)
     check_slices(sliced)
+    check_usage(whole, sliced)
+    old = nvml.nvmlDeviceGetHandleByUUID("GPU-f")
+    check_energy(whole, old)
+    check_plays(old, whole, sliced)
     check_events(folder, sliced)
     nvml.nvmlShutdown()
 

@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_char, c_int};
 use nvml_wrapper_sys::bindings::field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION;
 use nvml_wrapper_sys::bindings::*;
 
+use crate::load::{Load, now_ms};
 use crate::machine::*;
 use crate::session::*;
 
@@ -26,10 +27,10 @@ unsafe fn put_pci(target: *mut nvmlPciInfo_t, bus: u32) -> Answer {
 }
 
 /// Total and used bytes.
-fn memory(gpu: &Gpu, slice: Option<&Slice>) -> (u64, u64) {
+fn memory(gpu: &Gpu, slice: Option<&Slice>) -> Result<(u64, u64), u32> {
     let total = slice.map_or(gpu.memory_mib, |slice| slice.memory_mib);
-    let used: u64 = gpu.processes.iter().map(|process| process.memory_mib).sum();
-    (total * MIB, used.min(total) * MIB)
+    let used: u64 = Load::on(gpu)?.running_in(slice).map(|process| process.memory_mib).sum();
+    Ok((total * MIB, used.min(total) * MIB))
 }
 
 fn nvlink(gpu: &Gpu, link: u32) -> Result<Option<u32>, u32> {
@@ -51,8 +52,15 @@ unsafe fn find_device(
     found.map_or_else(|code| code, |device| on_device(function, device, |_, _| unsafe { put(target, device) }))
 }
 
-unsafe fn put_processes(gpu: &Gpu, kind: ProcessKind, count: *mut u32, list: *mut nvmlProcessInfo_t) -> Answer {
-    let processes: Vec<_> = gpu.processes.iter().filter(|process| process.kind == kind).collect();
+unsafe fn put_processes(
+    gpu: &Gpu,
+    slice: Option<&Slice>,
+    kind: ProcessKind,
+    count: *mut u32,
+    list: *mut nvmlProcessInfo_t,
+) -> Answer {
+    let load = Load::on(gpu)?;
+    let processes: Vec<_> = load.running_in(slice).filter(|process| process.kind == kind).collect();
     let room = unsafe { count.replace(processes.len() as u32) };
     if (room as usize) < processes.len() {
         return Err(INSUFFICIENT_SIZE);
@@ -121,11 +129,11 @@ device_calls! {
         put(major, gpu.capability.0).and(put(minor, gpu.capability.1))
     }
     fn nvmlDeviceGetMemoryInfo(gpu, slice, info: *mut nvmlMemory_t) {
-        let (total, used) = memory(gpu, slice);
+        let (total, used) = memory(gpu, slice)?;
         put(info, nvmlMemory_t { total, used, free: total - used })
     }
     fn nvmlDeviceGetMemoryInfo_v2(gpu, slice, info: *mut nvmlMemory_v2_t) {
-        let (total, used) = memory(gpu, slice);
+        let (total, used) = memory(gpu, slice)?;
         let version = size_of::<nvmlMemory_v2_t>() as u32 | (2 << 24);
         if (*info).version != version {
             return Err(nvmlReturn_enum_NVML_ERROR_ARGUMENT_VERSION_MISMATCH);
@@ -136,13 +144,13 @@ device_calls! {
         if gpu.mig.is_some() {
             return Err(NOT_SUPPORTED);
         }
-        put(rates, nvmlUtilization_t { gpu: gpu.utilization, memory: 0 })
+        put(rates, nvmlUtilization_t { gpu: Load::on(gpu)?.percent_at(now_ms()), memory: 0 })
     }
     fn nvmlDeviceGetTemperature(gpu, _, _sensor: u32, celsius: *mut u32) {
-        put(celsius, 30 + gpu.utilization / 2)
+        put(celsius, 30 + Load::on(gpu)?.percent_at(now_ms()) / 2)
     }
     fn nvmlDeviceGetPowerUsage(gpu, _, milliwatts: *mut u32) {
-        put(milliwatts, 60_000 + 3_000 * gpu.utilization)
+        put(milliwatts, 1000 * Load::on(gpu)?.watts_at(now_ms()))
     }
     fn nvmlDeviceGetTotalEccErrors(gpu, _, kind: u32, _counter: u32, count: *mut u64) {
         let uncorrected = kind == nvmlMemoryErrorType_enum_NVML_MEMORY_ERROR_TYPE_UNCORRECTED;
@@ -164,14 +172,14 @@ device_calls! {
         }
         Ok(())
     }
-    fn nvmlDeviceGetComputeRunningProcesses_v3(gpu, _, count: *mut u32, list: *mut nvmlProcessInfo_t) {
-        put_processes(gpu, ProcessKind::Compute, count, list)
+    fn nvmlDeviceGetComputeRunningProcesses_v3(gpu, slice, count: *mut u32, list: *mut nvmlProcessInfo_t) {
+        put_processes(gpu, slice, ProcessKind::Compute, count, list)
     }
-    fn nvmlDeviceGetGraphicsRunningProcesses_v3(gpu, _, count: *mut u32, list: *mut nvmlProcessInfo_t) {
-        put_processes(gpu, ProcessKind::Graphics, count, list)
+    fn nvmlDeviceGetGraphicsRunningProcesses_v3(gpu, slice, count: *mut u32, list: *mut nvmlProcessInfo_t) {
+        put_processes(gpu, slice, ProcessKind::Graphics, count, list)
     }
-    fn nvmlDeviceGetMPSComputeRunningProcesses_v3(gpu, _, count: *mut u32, list: *mut nvmlProcessInfo_t) {
-        put_processes(gpu, ProcessKind::Mps, count, list)
+    fn nvmlDeviceGetMPSComputeRunningProcesses_v3(gpu, slice, count: *mut u32, list: *mut nvmlProcessInfo_t) {
+        put_processes(gpu, slice, ProcessKind::Mps, count, list)
     }
     fn nvmlDeviceGetGpuFabricInfo(gpu, _, info: *mut nvmlGpuFabricInfo_t) {
         let Fabric { state, status } = gpu.fabric.ok_or(NOT_SUPPORTED)?;

@@ -10,9 +10,12 @@ mod devices;
 mod events;
 mod furnish;
 mod instances;
+mod load;
 mod machine;
 pub mod machines;
 mod mig;
+mod plays;
 mod session;
+mod usage;
 
 pub use machine::*;

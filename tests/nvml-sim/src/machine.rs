@@ -1,6 +1,7 @@
 //! The description of a simulated machine.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,8 @@ pub struct Machine {
     pub gpus: Vec<Gpu>,
     /// Append to raise one. An event set sees those added after it was made.
     pub xids: Vec<Xid>,
+    /// Whether a real process that runs `GPU_LOAD=PERCENT,MIB[,GPUS] sleep SECONDS` counts as one on its GPUs.
+    pub plays_loads: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -53,6 +56,7 @@ pub struct Gpu {
     pub recovery_action: u32,
     pub remap_failed: bool,
     pub uncorrected_ecc: u64,
+    /// In percent, on top of that of the processes.
     pub utilization: u32,
     pub processes: Vec<Process>,
     /// Present in MIG mode.
@@ -67,6 +71,11 @@ pub struct Process {
     pub gpu_instance: Option<u32>,
     #[serde(default)]
     pub kind: ProcessKind,
+    /// In percent of the GPU.
+    #[serde(default)]
+    pub utilization: u32,
+    /// In Unix milliseconds. Outside it, the process is not listed and makes no load.
+    pub window: Option<Range<u64>>,
 }
 
 /// NVML has a list for each.
@@ -89,7 +98,15 @@ pub struct Fabric {
 
 impl Process {
     pub fn compute(pid: u32, memory_mib: u64) -> Self {
-        Self { pid, memory_mib, gpu_instance: None, kind: ProcessKind::Compute }
+        Self { pid, memory_mib, gpu_instance: None, kind: ProcessKind::Compute, utilization: 0, window: None }
+    }
+
+    pub fn busy(self, percent: u32) -> Self {
+        Self { utilization: percent, ..self }
+    }
+
+    pub fn during(self, unix_ms: Range<u64>) -> Self {
+        Self { window: Some(unix_ms), ..self }
     }
 }
 
@@ -127,6 +144,7 @@ impl Default for Machine {
             driver_error: None,
             gpus: Vec::new(),
             xids: Vec::new(),
+            plays_loads: false,
         }
     }
 }

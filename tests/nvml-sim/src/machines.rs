@@ -40,7 +40,7 @@ pub fn with(name: &str, models: &[Model]) -> Machine {
 
 /// The lab's nodes.
 pub fn named(name: &str) -> Option<Machine> {
-    Some(match name {
+    let machine = match name {
         "h100" | "h100-twin" => with(name, &[H100; 4]).on_nvswitch(),
         "a100" => with(name, &[A100; 4]),
         "l40s" => with(name, &[L40S; 2]),
@@ -50,7 +50,8 @@ pub fn named(name: &str) -> Option<Machine> {
             with(name, &[H100; 2])
         }
         _ => return None,
-    })
+    };
+    Some(Machine { plays_loads: true, ..machine })
 }
 
 impl Machine {
