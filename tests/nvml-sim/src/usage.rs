@@ -14,6 +14,8 @@ use crate::session::*;
 
 const SAMPLES_PER_SECOND: u64 = 6;
 const RING_SIZE: u32 = 72;
+/// NVIDIA's library takes a sample that is no later than this after the last seen for the same one.
+const SAME_SAMPLE_US: u64 = 100;
 const VOLTA: i32 = 7;
 
 struct Sample {
@@ -44,7 +46,7 @@ fn samples_after(gpu: &Gpu, last_seen_us: u64) -> Result<Vec<Sample>, u32> {
     let load = Load::on(gpu)?;
     let newest = now_ms() * SAMPLES_PER_SECOND / 1000;
     let ring = (newest + 2 - u64::from(RING_SIZE)..=newest).map(|number| Sample::take(&load, number));
-    Ok(ring.filter(|sample| sample.unix_us > last_seen_us).collect())
+    Ok(ring.filter(|sample| sample.unix_us > last_seen_us.saturating_add(SAME_SAMPLE_US)).collect())
 }
 
 /// As in NVIDIA's library, samples that name no process do not count, so idle time does not lower a figure.
