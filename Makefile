@@ -34,8 +34,10 @@ test-local:
 	$(TOOLS) "$$LAB_TOOLS/python/bin/python" tests/nvml-sim/check_abi.py $(TARGET)/debug/deps/libnvml_sim.so
 
 test-nvidia:
+	tests/lab/install lint
 	tests/nvidia/install driver
 	$(TOOLS) cargo test --locked --test plugin -- --ignored --test-threads 8 real_nvml::
+	tests/nvidia/check-samples $(TARGET)/debug/deps/libnvml_sim.so
 
 test-cluster:
 	tests/cluster/run
