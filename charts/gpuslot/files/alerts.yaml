@@ -13,6 +13,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A stray process holds GPU {{ $labels.index }} of {{ $labels.node }}; gpuslot status names it"
+      # One alert for each pod that holds the GPU. Where names are hidden, a holder has only its pod's UID.
+      - alert: GpuHeldButIdle
+        expr: >-
+          max by (node, uuid) (gpuslot_gpu_idle_seconds > 3600)
+          * on (node, uuid) group_right ()
+          group by (node, uuid, index, holder_namespace, holder_pod, holder_uid) (gpuslot_gpu_holder)
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            GPU {{ $labels.index }} of {{ $labels.node }} has been idle for over an hour, held by
+            {{ if $labels.holder_pod }}{{ $labels.holder_namespace }}/{{ $labels.holder_pod }}{{ else }}the pod with
+            UID {{ $labels.holder_uid }}{{ end }}
       - alert: GpuNodeProblem
         expr: gpuslot_node_problem == 1
         for: 15m
