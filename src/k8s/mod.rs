@@ -3,10 +3,12 @@
 //! The views keep only what we read, since a large cluster's whole Nodes and Pods would take far more memory and time.
 
 pub mod affinity;
+pub mod cgroup;
 pub mod demand;
 pub mod node;
 pub mod pod;
 pub mod taints;
+pub mod workflow;
 
 use std::collections::BTreeMap;
 

@@ -1,5 +1,6 @@
 //! A Pod, as far as the plugin and `gpuslot status` read it.
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
@@ -7,21 +8,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::demand::{Demand, Role};
+use super::workflow::task_of;
 use super::{Labels, quantity};
 
 /// A field selector for the pods that have not ended.
 pub const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
-
-/// Labels that name a workflow task, the most telling first.
-const TASK_LABELS: [&str; 7] = [
-    "nextflow.io/taskName",
-    "task_id",
-    "tekton.dev/pipelineTask",
-    "tekton.dev/taskRun",
-    "task-name",
-    "workflows.argoproj.io/workflow",
-    "spark-app-name",
-];
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
 #[resource(inherit = v1::Pod)]
@@ -67,6 +58,34 @@ pub struct Status {
     pub phase: String,
     /// Set once kubelet has admitted the pod.
     pub start_time: Option<String>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+    pub container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ContainerStatus {
+    pub name: String,
+    /// As in `containerd://1a2b…`.
+    #[serde(rename = "containerID")]
+    pub container_id: Option<String>,
+    pub state: ContainerState,
+    pub last_state: ContainerState,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ContainerState {
+    pub terminated: Option<Termination>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Termination {
+    #[serde(rename = "containerID")]
+    pub container_id: Option<String>,
+    pub exit_code: i32,
+    pub finished_at: Option<Timestamp>,
 }
 
 impl Container {
@@ -82,11 +101,6 @@ impl Container {
 
 fn amount_in(amounts: &Labels, resource: &str) -> Option<f64> {
     quantity(amounts.get(resource)?)
-}
-
-/// The workflow task that a pod with these labels runs.
-pub fn task_of(labels: &Labels) -> Option<&String> {
-    TASK_LABELS.iter().find_map(|key| labels.get(*key))
 }
 
 impl Pod {

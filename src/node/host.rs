@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use crate::gpu::{BusGpu, Uuid};
+use crate::k8s::cgroup::Cgroup;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HostFacts {
@@ -37,17 +38,6 @@ impl HostFacts {
 impl HostProcess {
     /// From the process's files `comm` and `cgroup`.
     pub fn new(name: Option<String>, cgroups: Option<&str>) -> Self {
-        Self { name, pod_uid: cgroups.and_then(pod_uid) }
+        Self { name, pod_uid: cgroups.and_then(|text| Cgroup::parse(text).pod_uid) }
     }
-}
-
-/// A pod's cgroup ends in `pod<uid>`, with underscores for dashes under systemd.
-fn pod_uid(cgroups: &str) -> Option<String> {
-    for after_pod in cgroups.split("pod").skip(1) {
-        let uid: String = after_pod.chars().take_while(|c| c.is_ascii_hexdigit() || "-_".contains(*c)).collect();
-        if uid.len() >= 32 {
-            return Some(uid.replace('_', "-"));
-        }
-    }
-    None
 }

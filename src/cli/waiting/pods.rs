@@ -12,7 +12,7 @@ use crate::admission::template::PodTemplate;
 use crate::cli::connection::pages;
 use crate::cli::kueue_objects::PodSet;
 use crate::k8s::Labels;
-use crate::k8s::pod::task_of;
+use crate::k8s::workflow::task_of;
 
 const UNPLACED_PODS: &str = "status.phase=Pending,spec.nodeName=";
 /// Labels or annotations that name the Workload of a pod in a group. The first wins.
