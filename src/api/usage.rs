@@ -109,6 +109,11 @@ impl Task {
         Self { namespace, pod, container, workflow: None, run: None, process: None, ..self }
     }
 
+    /// What tells it from every other task of its node.
+    pub fn identity(&self) -> (Timestamp, &str, &str, &str) {
+        (self.start, &self.namespace, &self.pod, &self.container)
+    }
+
     pub fn is_hidden(&self) -> bool {
         self.pod.is_empty()
     }

@@ -1,6 +1,7 @@
 //! What kubelet says that it has given to containers.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use super::DeviceId;
 
@@ -23,3 +24,13 @@ pub struct ListedPod {
 
 /// Kubelet's checkpoint, by the pod's UID. It has init containers too.
 pub type Checkpoint = HashMap<String, Vec<Assignment>>;
+
+/// One Allocate as the checkpoint has it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Booking {
+    pub pod_uid: String,
+    pub container: String,
+    pub devices: Vec<DeviceId>,
+    /// The folder on the host in which the container looks for its usage.
+    pub usage_folder: Option<PathBuf>,
+}

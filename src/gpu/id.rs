@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 pub struct Uuid(String);
 
 /// What kubelet books: a GPU or a slice, or one replica of it, which is written `<uuid>::<n>`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DeviceId {
     pub uuid: Uuid,
     pub replica: Option<u32>,

@@ -11,12 +11,13 @@ mod nvml;
 mod product;
 mod readings;
 mod resource;
+mod sample;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
 mod words;
 
-pub use assignment::{Assignment, Checkpoint, ListedPod};
+pub use assignment::{Assignment, Booking, Checkpoint, ListedPod};
 pub use card::{Capability, CapabilityError, Card, MigProfile};
 pub use gpu_type::{GpuType, GpuTypeError};
 pub use id::{DeviceId, DeviceIndex, Uuid};
@@ -27,3 +28,4 @@ pub use nvml::{Failure, NvmlEvent, Survey, WatchConfig, Xid};
 pub use product::Product;
 pub use readings::{Fabric, Process, Readings, Usage};
 pub use resource::{DEFAULT_RESOURCE, NamedResource, ResourceName};
+pub use sample::{Measurement, Pace, Sample, Sampling};

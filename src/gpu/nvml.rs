@@ -59,7 +59,7 @@ pub struct Survey {
 }
 
 /// An error event of the driver.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Xid {
     pub uuid: Uuid,
     pub code: u64,

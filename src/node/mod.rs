@@ -31,6 +31,7 @@ pub mod status;
 #[cfg(test)]
 mod tests;
 mod unavailable;
+pub mod usage;
 mod withdrawal;
 
 pub use allocations::{Allocation, Allocations};

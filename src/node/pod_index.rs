@@ -100,6 +100,10 @@ impl PodIndex {
         self.forget_what_is_over();
     }
 
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.values()
+    }
+
     /// Whether some pod asks for GPUs, and we do not know which it got.
     pub fn has_unknown_pods(&self) -> bool {
         self.pods.values().any(|pod| self.is_unknown(pod))

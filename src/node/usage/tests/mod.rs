@@ -1,0 +1,5 @@
+//! The meter, driven through a node's day with the time passed in.
+
+mod attribution;
+mod lifetimes;
+mod scene;
