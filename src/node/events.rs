@@ -17,7 +17,14 @@ pub struct Event {
     pub reason: &'static str,
     pub message: String,
     /// The holder that it is for. Without one it is for the Node.
-    pub pod: Option<Allocation>,
+    pub pod: Option<PodReference>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodReference {
+    pub namespace: String,
+    pub name: String,
+    pub uid: Option<String>,
 }
 
 /// Remembers what has been said, so that a GPU whose state is unknown for a moment is not announced twice.
@@ -93,5 +100,10 @@ fn for_holders(device: &Device, event: &Event) -> Vec<Event> {
         return Vec::new();
     }
     let own = device.allocations.iter().filter(|allocation| allocation.device.uuid == *device.uuid());
-    own.map(|allocation| Event { pod: Some(allocation.clone()), ..event.clone() }).collect()
+    let pod = |Allocation { holder, pod_uid, .. }: Allocation| PodReference {
+        namespace: holder.namespace,
+        name: holder.pod,
+        uid: pod_uid,
+    };
+    own.map(|allocation| Event { pod: Some(pod(allocation.clone())), ..event.clone() }).collect()
 }

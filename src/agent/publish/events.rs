@@ -13,8 +13,7 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use crate::daemon::{Backoff, within_deadline};
-use crate::node::Allocation;
-use crate::node::events::Event;
+use crate::node::events::{Event, PodReference};
 
 const BETWEEN_EVENTS: Duration = Duration::from_millis(200);
 const MIN_RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -36,10 +35,20 @@ async fn create(client: &Client, event: &v1::Event) {
     for _attempt in 0..MAX_ATTEMPTS {
         match within_deadline(api.create(&PostParams::default(), event)).await {
             Ok(_) => return,
+            Err(cause) if is_namespace_gone(&cause) => return,
             Err(cause) => warn!("cannot create an event: {cause:#}"),
         }
         sleep(backoff.next_pause()).await;
     }
+}
+
+/// Its pods end as it is deleted, and nobody is left to read of them.
+fn is_namespace_gone(error: &anyhow::Error) -> bool {
+    let Some(kube::Error::Api(status)) = error.downcast_ref() else {
+        return false;
+    };
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    status.code == 404 || causes.any(|cause| cause.reason == "NamespaceTerminating")
 }
 
 fn object(event: Event, node: &str) -> v1::Event {
@@ -69,13 +78,13 @@ fn node_reference(node: &str) -> ObjectReference {
     }
 }
 
-fn pod_reference(allocation: Allocation) -> ObjectReference {
+fn pod_reference(pod: PodReference) -> ObjectReference {
     ObjectReference {
         api_version: Some("v1".into()),
         kind: Some("Pod".into()),
-        namespace: Some(allocation.holder.namespace),
-        name: Some(allocation.holder.pod),
-        uid: allocation.pod_uid,
+        namespace: Some(pod.namespace),
+        name: Some(pod.name),
+        uid: pod.uid,
         ..ObjectReference::default()
     }
 }

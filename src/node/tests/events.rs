@@ -9,7 +9,7 @@ use crate::node::{Input, Problem, status};
 fn told(recorder: &mut EventRecorder, node: &TestNode) -> Vec<String> {
     let mut lines = Vec::new();
     for event in recorder.record(&node.snapshot()) {
-        let whom = event.pod.map_or("the node".into(), |allocation| allocation.holder.pod);
+        let whom = event.pod.map_or("the node".into(), |pod| pod.name);
         lines.push(format!("{} to {whom}", event.reason));
     }
     lines
