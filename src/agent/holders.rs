@@ -20,6 +20,7 @@ use crate::daemon::{Backoff, watch_cached};
 use crate::gpu::{Checkpoint, ListedPod};
 use crate::k8s::pod::Pod;
 use crate::kubelet::{Activity, QUIET_TIME, checkpoint, pod_resources};
+use crate::node::usage::{Census, Note};
 use crate::node::{Allocations, Input, PodIndex, Snapshot};
 
 /// Without the API server, nothing says when a pod has ended.
@@ -33,6 +34,7 @@ pub struct Tracker {
     pub activity: Arc<Activity>,
     pub snapshots: watch::Receiver<Snapshot>,
     pub inputs: mpsc::Sender<Input>,
+    pub usage_notes: mpsc::Sender<Note>,
 }
 
 /// The watch on the node's pods.
@@ -54,7 +56,9 @@ impl Tracker {
                 sleep(QUIET_TIME).await;
             }
             if let Ok(listed) = pod_resources::list(&self.pod_resources_socket).await {
-                self.inputs.send(Input::Allocations(Allocations::listed(&listed))).await?;
+                let allocations = Allocations::listed(&listed);
+                self.tell_meter(Census::of_allocations(&allocations));
+                self.inputs.send(Input::Allocations(allocations)).await?;
             }
         }
     }
@@ -72,6 +76,7 @@ impl Tracker {
             next_try: Instant::now(),
         };
         let mut sent = None;
+        let mut sent_census = None;
         loop {
             pods.index.add_resources(self.snapshots.borrow_and_update().listing.resources());
             tokio::select! {
@@ -86,11 +91,20 @@ impl Tracker {
                 self.ask_kubelet(&mut pods).await?;
             }
             let allocations = pods.index.allocations();
+            let census = Census::of_pods(pods.index.pods(), &allocations);
+            if sent_census.as_ref() != Some(&census) && self.tell_meter(census.clone()) {
+                sent_census = Some(census);
+            }
             if sent.as_ref() != Some(&allocations) {
                 sent = Some(allocations.clone());
                 self.inputs.send(Input::Allocations(allocations)).await?;
             }
         }
+    }
+
+    /// Returns whether it has taken the census. Holders are never kept waiting for the meter.
+    fn tell_meter(&self, census: Census) -> bool {
+        self.usage_notes.try_send(Note::Census(census)).is_ok()
     }
 
     async fn on_event(&self, event: Event<Pod>, pods: &mut Pods) -> Result<()> {

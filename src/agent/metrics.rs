@@ -7,8 +7,10 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
+use super::usage::Latest;
 use crate::api::gpu_node::State;
 use crate::kubelet::Activity;
+use crate::node::usage::{Standing, Sums, Totals};
 use crate::node::{Device, Figures, Snapshot};
 use crate::text::printable;
 
@@ -24,15 +26,19 @@ struct DeviceGauges {
     utilization: Gauges,
     temperature: Gauges,
     power: Gauges,
+    held: Gauges,
+    idle: Gauges,
 }
 
-pub fn registry(snapshot: &Snapshot, figures: &Figures, activity: &Activity) -> Registry {
+pub fn registry(snapshot: &Snapshot, figures: &Figures, activity: &Activity, usage: &Latest) -> Registry {
     let mut registry = Registry::with_prefix("gpuslot");
     let device_gauges = DeviceGauges::register(&mut registry);
     for device in &snapshot.devices {
         device_gauges.set_state(device);
         device_gauges.set_figures(device, figures);
+        device_gauges.set_standing(device, usage.standings.get(device.uuid()));
     }
+    register_totals(&mut registry, &usage.totals);
 
     let problems =
         Gauges::register(&mut registry, "node_problem", "1 for each thing that is wrong with the node as a whole");
@@ -56,6 +62,24 @@ pub fn registry(snapshot: &Snapshot, figures: &Figures, activity: &Activity) -> 
     }
     registry.register("allocations", "Allocate calls, by outcome", allocations);
     registry
+}
+
+fn register_totals(registry: &mut Registry, totals: &Totals) {
+    let mut register = |name: &str, help: &str, figure: fn(&Sums) -> Option<f64>| {
+        let counters = Family::<Labels, Counter<f64, AtomicU64>>::default();
+        for (namespace, gpu_type, sums) in totals.series() {
+            if let Some(total) = figure(sums) {
+                counters.get_or_create(&labels([("holder_namespace", namespace), ("type", gpu_type)])).inc_by(total);
+            }
+        }
+        registry.register(name, help, counters);
+    };
+    register("usage_gpu_seconds", "Time for which tasks held GPUs", |sums| sums.gpu_seconds);
+    register("usage_measured_seconds", "The part of it whose utilisation is known", |sums| sums.measured_seconds);
+    register("usage_busy_seconds", "The part of that in which a kernel ran", |sums| sums.busy_seconds);
+    register("usage_idle_seconds", "The part of that in which the GPU was idle", |sums| sums.idle_seconds);
+    register("usage_energy_joules", "Energy that tasks' whole GPUs drew", |sums| sums.energy_joules);
+    register("usage_tasks", "Containers that have given their GPUs up", |sums| sums.tasks);
 }
 
 fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
@@ -102,6 +126,8 @@ impl DeviceGauges {
             ),
             temperature: Gauges::register(registry, "gpu_temperature_celsius", "The GPU's temperature"),
             power: Gauges::register(registry, "gpu_power_watts", "The power that the GPU draws"),
+            held: Gauges::register(registry, "gpu_held_seconds", "For how long the GPU has been held"),
+            idle: Gauges::register(registry, "gpu_idle_seconds", "For how long a held GPU has been idle"),
         }
     }
 
@@ -120,6 +146,12 @@ impl DeviceGauges {
             more.extend(holder.pod_uid.iter().flat_map(|uid| labels([("holder_uid", uid)])));
             self.holder.set(&with(more), Some(1.0));
         }
+    }
+
+    fn set_standing(&self, device: &Device, standing: Option<&Standing>) {
+        let identity = identity(device);
+        self.held.set(&identity, standing.map(|standing| standing.held_seconds.round()));
+        self.idle.set(&identity, standing.and_then(|standing| standing.idle_seconds).map(f64::round));
     }
 
     fn set_figures(&self, device: &Device, figures: &Figures) {

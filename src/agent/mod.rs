@@ -18,6 +18,7 @@ mod publish;
 mod routes;
 mod state_folder;
 mod store;
+mod usage;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -34,6 +35,7 @@ use crate::daemon::{self, Tasks};
 use crate::gpu::ListedPod;
 use crate::kubelet::{Activity, pod_resources};
 use crate::node::config::{OccupancyMode, Options};
+use crate::node::usage::Note;
 use crate::node::{Allocations, Counts, HostRead, Input, NodeState, Now, Snapshot};
 use crate::nvidia::{self, host::Host};
 use delivery::Preparer;
@@ -59,6 +61,7 @@ pub struct Agent {
     inputs: mpsc::Receiver<Input>,
     outputs: Outputs,
     activity: Arc<Activity>,
+    usage: usage::Link,
     tasks: Tasks,
     /// Absent without the API server.
     publishing: Option<Publishing>,
@@ -78,8 +81,13 @@ impl Agent {
         let mut store = Store::in_folder(state_folder.clone());
         let state = NodeState::new(node_options.clone(), store.read(), host.boot_id(), now())?;
         let (input_sender, inputs) = mpsc::channel(QUEUE_LENGTH);
+        let outputs = Outputs::new(&state);
+        let snapshots = outputs.snapshot.subscribe();
+        let (usage, metering) =
+            usage::prepare(&node_options, &options, state_folder.clone(), snapshots, input_sender.clone());
         let mut agent = Self {
-            outputs: Outputs::new(&state),
+            outputs,
+            usage,
             options,
             state,
             input_sender,
@@ -88,6 +96,7 @@ impl Agent {
             tasks: Tasks::default(),
             publishing: None,
         };
+        agent.spawn("metering usage", blocking::on_own_thread(HostRead::Usage, agent.inputs(), metering));
         agent.start_file_tasks(&node_options, state_folder, store)?;
         let through_facts = agent.start_driver_tasks(&node_options, host);
         let at_start = if is_kubelet_idle { agent.list_allocations().await? } else { Vec::new() };
@@ -110,6 +119,10 @@ impl Agent {
 
     pub fn activity(&self) -> Arc<Activity> {
         self.activity.clone()
+    }
+
+    pub fn usage_notes(&self) -> mpsc::Sender<Note> {
+        self.usage.notes.clone()
     }
 
     /// If the task ends, so does `run`.
@@ -153,6 +166,7 @@ impl Agent {
         if let Some(publishing) = self.publishing.take() {
             publishing.stop().await;
         }
+        self.usage.leave().await;
         Ok(())
     }
 
@@ -172,7 +186,12 @@ impl Agent {
         );
 
         let (event_sender, events) = mpsc::channel(QUEUE_LENGTH);
-        let supervising = nvidia::supervise(host.clone(), self.outputs.watch_config.subscribe(), event_sender);
+        let supervising = nvidia::supervise(
+            host.clone(),
+            self.outputs.watch_config.subscribe(),
+            event_sender,
+            self.usage.nvml.clone(),
+        );
         self.spawn("watching the driver", blocking::on_own_thread(HostRead::Driver, self.inputs(), supervising));
 
         let preparer = Preparer::new(host.clone(), self.options.pod_name.clone(), &self.options.cdi_dir);
@@ -209,6 +228,8 @@ impl Agent {
             figures: self.outputs.figures.subscribe(),
             updated: self.outputs.updated.subscribe(),
             activity: self.activity(),
+            usage: self.usage.latest.clone(),
+            records: self.usage.records.clone(),
         });
         self.spawn("serving metrics", async move {
             daemon::http::serve(listener, None, routes, CancellationToken::new()).await;
@@ -229,7 +250,9 @@ impl Agent {
             snapshots: self.snapshots(),
             activity: self.activity(),
             inputs: self.inputs(),
+            usage_notes: self.usage_notes(),
         };
+        let usage_events = self.usage.events.take().expect("the cluster's tasks start once");
         let Some((client, name)) = connect(node_name).await else {
             self.state.apply(Input::NoApiServer, now())?;
             self.outputs.update(&self.state);
@@ -240,6 +263,7 @@ impl Agent {
         let (event_sender, events) = mpsc::channel(QUEUE_LENGTH);
         self.outputs.events = Some(event_sender);
         self.spawn("sending events", publish::events::send(client.clone(), name.clone(), events));
+        self.spawn("sending usage events", publish::events::send(client.clone(), name.clone(), usage_events));
 
         let address = self.address(client.default_namespace());
         let cluster = Cluster::watch(&mut self.tasks, client, name);

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use super::usage::UsageOptions;
+
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Ports and paths")]
 pub struct AgentOptions {
@@ -11,7 +13,7 @@ pub struct AgentOptions {
     /// Serve probes and metrics on this port
     #[arg(long, env = "GPUSLOT_METRICS_PORT")]
     pub metrics_port: Option<u16>,
-    /// Where faults and gpuslot-run are kept. It must have the same path on the host
+    /// Where faults, usage records and gpuslot-run are kept. It must have the same path on the host
     #[arg(long, env = "GPUSLOT_STATE_DIR", default_value = "/var/lib/gpuslot")]
     pub state_dir: PathBuf,
     /// Where this process sees the host's /var/run/cdi, in which it writes its CDI spec
@@ -28,4 +30,6 @@ pub struct AgentOptions {
     /// Kubelet's registration socket. The plugin's own sockets go beside it
     #[arg(long, env = "KUBELET_SOCKET", default_value = "/var/lib/kubelet/device-plugins/kubelet.sock")]
     pub kubelet_socket: PathBuf,
+    #[command(flatten)]
+    pub usage: UsageOptions,
 }

@@ -1,17 +1,19 @@
-//! The plugin's probes, metrics and live figures.
+//! The plugin's probes, metrics, live figures and usage records.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
 use tokio::sync::watch;
 
 use super::metrics;
+use super::usage::{Latest, Records};
+use crate::api::usage;
 use crate::daemon::metrics_page;
 use crate::gpu::{Usage, Uuid};
 use crate::kubelet::Activity;
@@ -28,6 +30,8 @@ pub struct Sources {
     /// When the loop last came round.
     pub updated: watch::Receiver<Instant>,
     pub activity: Arc<Activity>,
+    pub usage: watch::Receiver<Latest>,
+    pub records: Records,
 }
 
 pub fn routes(sources: Sources) -> Router {
@@ -36,6 +40,7 @@ pub fn routes(sources: Sources) -> Router {
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics))
         .route("/live", get(live))
+        .route(usage::ROUTE, get(records))
         .with_state(sources)
 }
 
@@ -62,11 +67,21 @@ async fn readiness(State(sources): State<Sources>) -> impl IntoResponse {
 }
 
 async fn metrics(State(sources): State<Sources>) -> impl IntoResponse {
-    metrics_page(&metrics::registry(&sources.snapshot.borrow(), &sources.figures.borrow(), &sources.activity))
+    let Sources { snapshot, figures, activity, usage, .. } = &sources;
+    metrics_page(&metrics::registry(&snapshot.borrow(), &figures.borrow(), activity, &usage.borrow()))
 }
 
 async fn live(State(sources): State<Sources>) -> Json<BTreeMap<Uuid, Usage>> {
-    Json(sources.figures.borrow().usage.clone())
+    let mut figures = sources.figures.borrow().usage.clone();
+    let standings = &sources.usage.borrow().standings;
+    for (uuid, usage) in &mut figures {
+        usage.idle_seconds = standings.get(uuid).and_then(|standing| standing.idle_seconds).map(|idle| idle as u64);
+    }
+    Json(figures)
+}
+
+async fn records(State(sources): State<Sources>, uri: Uri, headers: HeaderMap) -> impl IntoResponse {
+    sources.records.answer(&uri, &headers)
 }
 
 #[cfg(test)]

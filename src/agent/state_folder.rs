@@ -1,4 +1,4 @@
-//! The folder on the host for the fault file and `gpuslot-run`, which somebody may delete under us.
+//! The folder on the host for the fault file, the usage records and `gpuslot-run`, which somebody may delete under us.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};

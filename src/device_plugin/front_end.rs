@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, watch};
 
+use super::usage::UsageOutlet;
 use crate::kubelet::Activity;
 use crate::node::{Input, Snapshot};
 
@@ -20,5 +21,6 @@ pub struct FrontEnd {
     pub snapshots: watch::Receiver<Snapshot>,
     pub inputs: mpsc::Sender<Input>,
     pub activity: Arc<Activity>,
+    pub usage: UsageOutlet,
     pub connections: watch::Sender<Connections>,
 }

@@ -10,7 +10,9 @@ mod other_plugin;
 mod readmission;
 mod registrar;
 mod service;
+mod usage;
 
 pub use front_end::{Connections, FrontEnd};
 pub use other_plugin::is_another_plugin_there;
 pub use registrar::run;
+pub use usage::UsageOutlet;

@@ -193,6 +193,7 @@ impl Registrar {
                 resource: resource.clone(),
                 snapshots: self.front_end.snapshots.clone(),
                 activity: self.front_end.activity.clone(),
+                usage: self.front_end.usage.clone(),
                 other_plugin: self.other_plugin.subscribe(),
                 kubelet: *self.kubelet.borrow(),
                 readmitted: self.readmitted.clone(),

@@ -12,6 +12,7 @@ use tracing::{debug, warn};
 
 use super::messages;
 use super::readmission::KubeletId;
+use super::usage::UsageOutlet;
 use crate::gpu::ResourceName;
 use crate::kubelet::Activity;
 use crate::kubelet::api::device_plugin::device_plugin_server::DevicePlugin;
@@ -28,6 +29,7 @@ pub struct Service {
     pub resource: ResourceName,
     pub snapshots: watch::Receiver<Snapshot>,
     pub activity: Arc<Activity>,
+    pub usage: UsageOutlet,
     /// The streams say nothing while it may serve this resource.
     pub other_plugin: watch::Receiver<Option<OtherPlugin>>,
     /// The kubelet that it serves, and the last one that has admitted its pods again.
@@ -94,14 +96,19 @@ impl Service {
         let snapshot = self.snapshots.borrow();
         let offer = snapshot.listing.offer(&self.resource);
         let mut response = AllocateResponse::default();
-        let mut handed_out = Vec::new();
+        let mut all_granted = Vec::new();
         for container in &request.container_requests {
             let ids = messages::requested_ids(container)?;
-            response.container_responses.push(messages::allocation(offer.grant(&ids)?));
-            handed_out.extend(ids.into_iter().map(|id| id.uuid));
+            let mut grant = offer.grant(&ids)?;
+            all_granted.push_mut(self.usage.granted(ids)).add_to(&mut grant.edits);
+            response.container_responses.push(messages::allocation(grant));
         }
+        let handed_out = all_granted.iter().flat_map(|granted| &granted.devices).map(|id| id.uuid.clone()).collect();
         debug!(resource = self.resource.as_str(), devices = ?handed_out, "allocated");
         self.activity.note_granted(&self.resource, handed_out);
+        for granted in all_granted {
+            self.usage.tell_meter(granted);
+        }
         Ok(response)
     }
 

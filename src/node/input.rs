@@ -31,6 +31,8 @@ pub enum Input {
     RunFolder(Option<PathBuf>),
     /// How the last write of the fault file went.
     Stored(Result<(), Problem>),
+    /// Likewise for the usage records.
+    UsageStored(Result<(), Problem>),
     Blocked(HostRead),
     Unblocked(HostRead),
     Registration(Registration),

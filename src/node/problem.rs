@@ -51,6 +51,8 @@ pub enum Problem {
     FaultFileUnreadable { path: PathBuf, cause: String, fate: String },
     #[display("{} cannot be written ({error}), so a restart would forget faults", path.display())]
     FaultFileUnwritable { path: PathBuf, error: ErrorKind },
+    #[display("{} cannot be written ({error}), so a restart would forget what the latest tasks used", path.display())]
+    UsageUnwritable { path: PathBuf, error: ErrorKind },
     #[display("a read of {_0} does not end, so changes there are not seen")]
     ReadBlocked(HostRead),
 
@@ -88,6 +90,7 @@ pub enum HostRead {
     Driver,
     Delivery,
     Kubelet,
+    Usage,
 }
 
 impl fmt::Display for HostRead {
@@ -98,6 +101,7 @@ impl fmt::Display for HostRead {
             Self::Driver => "/dev or the driver's folder",
             Self::Delivery => "the CDI specs, the toolkit or the driver's libraries",
             Self::Kubelet => "kubelet's folder",
+            Self::Usage => "the files that tell what tasks use",
         })
     }
 }
@@ -122,6 +126,7 @@ impl Problem {
             Self::LabelInUse { .. } => "LabelInUse",
             Self::FaultFileUnreadable { .. } => "FaultFileUnreadable",
             Self::FaultFileUnwritable { .. } => "FaultFileUnwritable",
+            Self::UsageUnwritable { .. } => "UsageUnwritable",
             Self::ReadBlocked(_) => "ReadBlocked",
             Self::NoUvmDevice { .. } => "NoUvmDevice",
             Self::NoDriverLibraries { .. } => "NoDriverLibraries",
@@ -152,7 +157,7 @@ impl Problem {
             Self::TooManyReplicas { .. } => "Lower replicas in the config file".into(),
             Self::LabelInUse { .. } => "Let such pods end, drain the node, or put the settings back".into(),
             Self::FaultFileUnreadable { .. } => "Earlier faults are forgotten: cordon any GPU that you know is bad, then restart the plugin to clear this".into(),
-            Self::FaultFileUnwritable { .. } => "Make room on that disk, or make it writable".into(),
+            Self::FaultFileUnwritable { .. } | Self::UsageUnwritable { .. } => "Make room on that disk, or make it writable".into(),
             Self::ReadBlocked(_) => "Look for a dead mount on the node".into(),
             Self::NoUvmDevice { .. } => "Run `nvidia-modprobe -u -c 0` as root on the node, and at each boot".into(),
             Self::NoDriverLibraries { .. } => "If the driver's packages were upgraded, reboot the node; else install its CUDA libraries, or set nvidiaDriverRoot".into(),
@@ -168,7 +173,10 @@ impl Problem {
     /// Tasks work in spite of it. `doctor` reports it, and the Node's condition does not.
     pub fn is_warning(&self) -> bool {
         match self {
-            Self::NvidiaRuntimeNotDefault | Self::ToolkitFailed { .. } | Self::CdiSpecUnwritable { .. } => true,
+            Self::NvidiaRuntimeNotDefault
+            | Self::ToolkitFailed { .. }
+            | Self::CdiSpecUnwritable { .. }
+            | Self::UsageUnwritable { .. } => true,
             Self::SettingIgnored(ignored) => !ignored.is_unsupported(),
             _ => false,
         }

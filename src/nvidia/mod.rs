@@ -11,4 +11,4 @@ mod process;
 mod supervisor;
 
 pub use process::run_program;
-pub use supervisor::supervise;
+pub use supervisor::{Metering, supervise};

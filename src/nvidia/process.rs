@@ -6,16 +6,16 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::Command;
-use tokio::sync::mpsc;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{ChildStdin, Command};
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{debug, warn};
 
 use super::child::{Job, POLL_PERIOD, Program, Report, SUBCOMMAND, Step, Work};
 use super::host::Host;
-use crate::gpu::Failure;
+use crate::gpu::{Failure, Sampling};
 
 /// For all the calls of one step, which take milliseconds on a healthy GPU.
 const CALL_TIMEOUT: Duration = Duration::from_secs(8);
@@ -55,6 +55,7 @@ impl Child {
         id: ChildId,
         job: &Job,
         start_timeout: Duration,
+        sampling: watch::Receiver<Sampling>,
         messages: mpsc::Sender<(ChildId, Message)>,
     ) -> Result<Self> {
         let spawned = command(job)?.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
@@ -66,8 +67,8 @@ impl Child {
         let (input, output) = process.stdin.take().zip(process.stdout.take()).expect("both are piped");
         tokio::spawn(async move {
             let end_it = async {
-                end.cancelled().await;
-                drop(input);
+                // This closes its input.
+                end.run_until_cancelled(pass_on(sampling, input)).await;
                 sleep(END_TIMEOUT).await;
             };
             tokio::select! {
@@ -89,6 +90,17 @@ impl Child {
     pub fn is_killed(&self) -> bool {
         self.kill.is_cancelled()
     }
+}
+
+/// Never returns, so that the child's input stays open.
+async fn pass_on(mut sampling: watch::Receiver<Sampling>, mut input: ChildStdin) {
+    sampling.mark_changed();
+    while sampling.changed().await.is_ok() {
+        let line = serde_json::to_vec(&*sampling.borrow_and_update()).expect("it has only text for keys");
+        // It fails only if the child has gone, which its reader finds out.
+        let _ = input.write_all(&line).await;
+    }
+    std::future::pending().await
 }
 
 struct Reader {

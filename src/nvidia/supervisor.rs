@@ -15,7 +15,7 @@ use super::child::{Job, Report, Work};
 use super::host::Host;
 use super::installation::{self, NVML};
 use super::process::{Child, ChildId, Message};
-use crate::gpu::{Failure, Installation, NvmlEvent, Survey, WatchConfig};
+use crate::gpu::{Failure, Installation, Measurement, NvmlEvent, Sampling, Survey, WatchConfig};
 
 /// Without persistence mode, starting NVML starts each GPU's firmware.
 const START_TIMEOUT: Duration = Duration::from_secs(90);
@@ -28,6 +28,13 @@ const MAX_LOOK_PERIOD: Duration = Duration::from_secs(60);
 /// One crash costs only a child. A second within this time takes out the GPU that it was about.
 const CRASH_MEMORY: Duration = Duration::from_secs(60);
 const QUEUE_LENGTH: usize = 64;
+
+/// The way to the part that works out what tasks use. Nothing here ever waits for it.
+#[derive(Clone)]
+pub struct Metering {
+    pub sampling: watch::Receiver<Sampling>,
+    pub measurements: mpsc::Sender<Measurement>,
+}
 
 struct Watcher {
     child: Child,
@@ -53,6 +60,7 @@ struct Supervisor {
     host: Host,
     config: WatchConfig,
     events: mpsc::Sender<NvmlEvent>,
+    metering: Metering,
     messages: mpsc::Sender<(ChildId, Message)>,
     last_id: ChildId,
     /// The child that listens.
@@ -75,9 +83,10 @@ pub async fn supervise(
     host: Host,
     mut config: watch::Receiver<WatchConfig>,
     events: mpsc::Sender<NvmlEvent>,
+    metering: Metering,
 ) -> Result<()> {
     let (sender, mut messages) = mpsc::channel(QUEUE_LENGTH);
-    let mut supervisor = Supervisor::new(host, events, sender);
+    let mut supervisor = Supervisor::new(host, events, metering, sender);
     config.mark_changed();
     loop {
         let deadline = supervisor.must_listen_by;
@@ -96,10 +105,16 @@ pub async fn supervise(
 }
 
 impl Supervisor {
-    fn new(host: Host, events: mpsc::Sender<NvmlEvent>, messages: mpsc::Sender<(ChildId, Message)>) -> Self {
+    fn new(
+        host: Host,
+        events: mpsc::Sender<NvmlEvent>,
+        metering: Metering,
+        messages: mpsc::Sender<(ChildId, Message)>,
+    ) -> Self {
         Self {
             host,
             events,
+            metering,
             messages,
             config: WatchConfig::default(),
             last_id: 0,
@@ -203,6 +218,7 @@ impl Supervisor {
             self.last_id,
             &Job { host_root: self.host.root.clone(), hidden, work },
             timeout,
+            self.metering.sampling.clone(),
             self.messages.clone(),
         )
     }
@@ -276,7 +292,11 @@ impl Supervisor {
         let (is_active, is_starting) = (is(&self.active), is(&self.starting));
         match message {
             // A child that is ending may be the only one that heard it.
-            Message::Report(Report::Xid(xid)) => self.events.send(NvmlEvent::Xid(xid)).await?,
+            Message::Report(Report::Xid(xid)) => {
+                self.measure(Measurement::Xid(xid.clone()));
+                self.events.send(NvmlEvent::Xid(xid)).await?;
+            }
+            Message::Report(Report::Samples(samples)) => self.measure(Measurement::Samples(samples)),
             Message::Report(Report::Readings(readings)) if self.active.is_some() => {
                 self.events.send(NvmlEvent::Readings(readings)).await?;
             }
@@ -294,6 +314,11 @@ impl Supervisor {
             _ => {}
         }
         Ok(())
+    }
+
+    fn measure(&self, measurement: Measurement) {
+        // If the queue is full, that time counts as not measured.
+        let _ = self.metering.measurements.try_send(measurement);
     }
 
     async fn take_over(&mut self, survey: Survey) -> Result<()> {

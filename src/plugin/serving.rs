@@ -11,7 +11,7 @@ use tracing::{error, info, warn};
 use super::link;
 use crate::agent::{Agent, AgentOptions};
 use crate::daemon;
-use crate::device_plugin::{self, Connections, FrontEnd};
+use crate::device_plugin::{self, Connections, FrontEnd, UsageOutlet};
 use crate::node::config::Options;
 use crate::node::{Counts, MustExit};
 
@@ -25,6 +25,7 @@ pub async fn serve(parent: u32, options: Options, agent_options: AgentOptions) -
     info!(version = env!("CARGO_PKG_VERSION"), "starting");
     let kubelet_socket = agent_options.kubelet_socket.clone();
     let pod_resources_socket = agent_options.pod_resources_socket.clone();
+    let usage_folder = agent_options.usage.usage_dir.clone();
     // Before we register, only another plugin can have an allocation under way.
     let is_kubelet_idle = !device_plugin::is_another_plugin_there(&kubelet_socket).await;
     let mut agent = Agent::start(options, agent_options, is_kubelet_idle).await?;
@@ -35,6 +36,7 @@ pub async fn serve(parent: u32, options: Options, agent_options: AgentOptions) -
         snapshots: agent.snapshots(),
         inputs: agent.inputs(),
         activity: agent.activity(),
+        usage: UsageOutlet { folder: usage_folder, notes: agent.usage_notes() },
         connections,
     };
     agent.spawn("serving kubelet", device_plugin::run(front_end));

@@ -80,6 +80,7 @@ enum DraDriver {
 struct AgentProblems {
     reading_faults: Option<Problem>,
     writing_faults: Option<Problem>,
+    writing_usage: Option<Problem>,
     blocked: BTreeSet<HostRead>,
 }
 
@@ -145,6 +146,7 @@ impl NodeState {
                 self.start.awaits_run_folder = false;
             }
             Input::Stored(outcome) => self.agent_problems.writing_faults = outcome.err(),
+            Input::UsageStored(outcome) => self.agent_problems.writing_usage = outcome.err(),
             Input::Blocked(read) => {
                 self.agent_problems.blocked.insert(read);
             }

@@ -33,6 +33,7 @@ impl NodeState {
         }
         problems.extend(self.agent_problems.reading_faults.clone());
         problems.extend(self.agent_problems.writing_faults.clone());
+        problems.extend(self.agent_problems.writing_usage.clone());
         problems.extend(self.agent_problems.blocked.iter().copied().map(Problem::ReadBlocked));
         problems
     }

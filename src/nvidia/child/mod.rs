@@ -1,10 +1,13 @@
 //! `gpuslot nvml JOB`: the child process in which NVML runs, and what it says to the plugin.
 //!
-//! The job is JSON. A watching child prints one `Report` a line, and ends when its standard input does.
+//! The job is JSON. A watching child prints one `Report` a line. It reads a new `Sampling` from its standard input
+//! whenever one comes, and ends when that input does.
 
 mod inventory;
 mod isolation;
+mod poller;
 mod readings;
+mod sampler;
 mod watch;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,8 +21,8 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};
 
 use super::host::Host;
-use crate::gpu::{Readings, Survey, Uuid, Xid};
-pub use watch::POLL_PERIOD;
+use crate::gpu::{Readings, Sample, Survey, Uuid, Xid};
+pub use poller::POLL_PERIOD;
 
 pub const SUBCOMMAND: &str = "nvml";
 
@@ -56,6 +59,7 @@ pub enum Report {
     /// Sent once, when Xids can no longer be missed.
     Survey(Survey),
     Readings(BTreeMap<Uuid, Readings>),
+    Samples(Vec<Sample>),
     Xid(Xid),
     /// The driver or a GPU's layout is no longer as surveyed, and only a new start of NVML would see it right.
     Outdated,

@@ -115,7 +115,7 @@ fn remap_failed(device: &Device) -> Result<bool, NvmlError> {
 }
 
 /// NVML lists compute processes, MPS clients and graphics processes apart, and one process may be on several lists.
-fn processes(device: &Device) -> Result<Vec<Process>, NvmlError> {
+pub fn processes(device: &Device) -> Result<Vec<Process>, NvmlError> {
     let mut listed = device.running_compute_processes()?;
     listed.extend(device.mps_running_compute_processes().unwrap_or_default());
     listed.extend(device.running_graphics_processes().unwrap_or_default());

@@ -3,39 +3,25 @@
 //! A lost GPU fails every wait on its event set, and a poll can hang. With a set and a thread for each GPU, neither
 //! keeps another GPU's Xids from being heard.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, Thread};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nvml_wrapper::bitmasks::InitFlags;
 use nvml_wrapper::error::{NvmlError, nvml_try};
-use nvml_wrapper::{Device, EventSet, Nvml};
+use nvml_wrapper::{EventSet, Nvml};
 use nvml_wrapper_sys::bindings::{nvmlEventData_t, nvmlEventTypeXidCriticalError};
 
 use super::inventory::{NvLinks, cuda_version, link_score, raw_call, read_gpu};
-use super::{Report, Step, readings};
-use crate::gpu::{Gpu, Inventory, Readings, Survey, Uuid, Xid};
+use super::poller::{OpenGpu, Poller, Requests, poll};
+use super::{Report, Step};
+use crate::gpu::{Gpu, Inventory, Survey, Uuid, Xid};
 use crate::nvidia::host::Host;
 
-pub const POLL_PERIOD: Duration = Duration::from_secs(4);
-/// An Xid brings the next poll forward, and a flood of them must not keep us polling.
-const MIN_POLL_PERIOD: Duration = Duration::from_millis(500);
 /// NVML's wait cannot be interrupted, so this is how long a child that is told to end may take.
 const EVENT_WAIT: Duration = Duration::from_secs(1);
-
-struct OpenGpu<'nvml> {
-    gpu: Gpu,
-    device: Device<'nvml>,
-}
-
-/// What the threads share.
-struct Signals {
-    is_ending: AtomicBool,
-    poller: Thread,
-}
 
 /// Returns when the plugin closes our standard input. An error means that NVML did not start.
 pub fn run(host: &Host, library: &Path, hidden: &BTreeSet<u32>, isolation_error: Option<String>) -> Result<()> {
@@ -57,13 +43,13 @@ pub fn run(host: &Host, library: &Path, hidden: &BTreeSet<u32>, isolation_error:
     let epoch = host.driver_epoch(driver_version.as_deref().unwrap_or_default());
     Report::Survey(Survey { epoch, inventory, readings: poll(&gpus), isolation_error }).send();
 
-    let signals = &Signals { is_ending: AtomicBool::new(false), poller: thread::current() };
+    let requests = &Requests::new();
     thread::scope(|scope| {
         for (uuid, events) in subscriptions {
-            scope.spawn(move || listen(nvml, &events, uuid, signals));
+            scope.spawn(move || listen(nvml, &events, uuid, requests));
         }
-        scope.spawn(|| await_end_of_input(signals));
-        keep_polling(nvml, &gpus, driver_version, signals);
+        scope.spawn(|| read_input(requests));
+        Poller::new(nvml, &gpus, driver_version).run(requests);
     });
     Ok(())
 }
@@ -125,28 +111,29 @@ fn subscribe<'nvml>(nvml: &'nvml Nvml, open: &OpenGpu) -> Result<EventSet<'nvml>
     Ok(events)
 }
 
-fn await_end_of_input(signals: &Signals) {
-    let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
-    signals.is_ending.store(true, Ordering::Relaxed);
-    signals.poller.unpark();
+fn read_input(requests: &Requests) {
+    for sampling in serde_json::Deserializer::from_reader(std::io::stdin().lock()).into_iter().map_while(Result::ok) {
+        requests.sample(sampling);
+    }
+    requests.end();
 }
 
 /// Before it ends it reads what is queued, since the child that takes over hears only later Xids.
-fn listen(nvml: &Nvml, events: &EventSet, uuid: &Uuid, signals: &Signals) {
+fn listen(nvml: &Nvml, events: &EventSet, uuid: &Uuid, requests: &Requests) {
     loop {
-        let is_ending = signals.is_ending.load(Ordering::Relaxed);
+        let is_ending = requests.is_ending();
         match next_event(nvml, events, if is_ending { Duration::ZERO } else { EVENT_WAIT }) {
             Ok(event) => {
                 let gpu_instance = Some(event.gpuInstanceId).filter(|id| *id != u32::MAX);
                 Report::Xid(Xid { uuid: uuid.clone(), code: event.eventData, gpu_instance }).send();
                 // The driver's recovery action says how bad some Xids are.
-                signals.poller.unpark();
+                requests.poll_soon();
             }
             Err(_) if is_ending => return,
             Err(NvmlError::Timeout) => {}
             Err(_) => {
                 // The poll finds out whether the GPU is lost.
-                signals.poller.unpark();
+                requests.poll_soon();
                 thread::sleep(EVENT_WAIT);
             }
         }
@@ -165,33 +152,4 @@ fn next_event(nvml: &Nvml, events: &EventSet, wait: Duration) -> Result<nvmlEven
     };
     // SAFETY: the set is live, and `event` is of the type that the call fills.
     nvml_try(unsafe { function(events.handle(), &mut event, wait.as_millis() as u32) }).map(|()| event)
-}
-
-fn poll(gpus: &[OpenGpu]) -> BTreeMap<Uuid, Readings> {
-    let mut all = BTreeMap::new();
-    for OpenGpu { gpu, device } in gpus {
-        Report::Step(Step::Calling(gpu.minor)).send();
-        all.insert(gpu.uuid.clone(), readings::read(device, gpu));
-    }
-    all
-}
-
-fn keep_polling(nvml: &Nvml, gpus: &[OpenGpu], driver_version: Option<String>, signals: &Signals) {
-    while !signals.is_ending.load(Ordering::Relaxed) {
-        Report::Step(Step::Sleeping).send();
-        thread::sleep(MIN_POLL_PERIOD);
-        thread::park_timeout(POLL_PERIOD - MIN_POLL_PERIOD);
-        let readings = poll(gpus);
-        Report::Step(Step::Calling(None)).send();
-        // With the driver gone every GPU looks lost, and none is at fault.
-        if nvml.sys_driver_version().ok() != driver_version {
-            Report::Outdated.send();
-            continue;
-        }
-        let has_changed = readings.values().any(|readings| readings.has_changed && !readings.lost);
-        Report::Readings(readings).send();
-        if has_changed {
-            Report::Outdated.send();
-        }
-    }
 }
