@@ -37,6 +37,13 @@ occupancy:
   # Replaces the built-in list of display servers and NVIDIA's daemons.
   ignoreProcesses: null
 
+usage:
+  # Each node keeps the records of its tasks within both of these limits. A record takes about 550 bytes.
+  days: 90
+  size: 64Mi
+  # Gives each GPU container its own figures in GPUSLOT_USAGE_FILE.
+  file: true
+
 plugin:
   # If false, the webhook works beside NVIDIA's plugin, from its node labels. With no plugin at all, running GPU pods can
   # fail at a later kubelet restart, so drain the nodes first.
@@ -127,11 +134,11 @@ log:
   level: info
 
 viewer:
-  # Who may run `gpuslot status`, `queue`, `explain` and `doctor`:
+  # Who may run `gpuslot status`, `queue`, `usage`, `explain` and `doctor`:
   #   - {kind: Group, name: system:authenticated, apiGroup: rbac.authorization.k8s.io}
   subjects: []
-  # The plugin then reports pods by UID alone, in GpuNodes, events and metrics. Each user sees the names of only those
-  # pods that they may list.
+  # The plugin then reports pods by UID alone, in GpuNodes, events, metrics and usage. Each user sees the names of only
+  # those pods that they may list.
   hideNames: false
 
 monitoring:

@@ -2,6 +2,9 @@
 {{- $config := include "gpuslot.configMap" . }}
 {{- $named := list }}
 {{- range .Values.gpuResources }}{{ $named = append $named (printf "%s=%s" .name (join "|" .types)) }}{{ end }}
+{{- /* An upgrade with --reuse-values has no defaults for values that are new. */}}
+{{- $usage := .Values.usage | default dict }}
+{{- $usageDir := ternary "" "/run/gpuslot/usage" (eq (toString $usage.file) "false") }}
 {{- $variables := dict
   "GPUSLOT_RESOURCE_NAME" .Values.resourceName
   "GPUSLOT_GPU_RESOURCES" $named
@@ -13,6 +16,9 @@
   "GPUSLOT_KUBELET_DIR" .Values.plugin.kubeletDir
   "GPUSLOT_MOUNT_RUN" (include "gpuslot.mountsRun" .)
   "GPUSLOT_NVIDIA_LABELS" .Values.gfd.enabled
+  "GPUSLOT_USAGE_DAYS" $usage.days
+  "GPUSLOT_USAGE_SIZE" $usage.size
+  "GPUSLOT_USAGE_DIR" $usageDir
   "DP_DISABLE_HEALTHCHECKS" .Values.health.ignoreXids
   "DP_ENABLE_HEALTHCHECKS" .Values.health.fatalXids
   "MIG_STRATEGY" .Values.migStrategy
@@ -75,6 +81,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
             {{- range $name, $value := $variables }}
             {{- if or $value (kindIs "bool" $value) }}
             - {name: {{ $name }}, value: {{ join "," $value | quote }}}
@@ -100,6 +108,9 @@ spec:
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            {{- with $usageDir }}
+            - {name: usage, mountPath: {{ . }}}
+            {{- end }}
             {{- if $config }}
             - {name: config, mountPath: /config, readOnly: true}
             {{- end }}
@@ -112,6 +123,10 @@ spec:
         - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
         - {name: device-plugins, hostPath: {path: {{ .Values.plugin.devicePluginDir | quote }}}}
         - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" .Values.plugin.kubeletDir | clean | quote }}}}
+        {{- with $usageDir }}
+        # In memory, since its files are written every few seconds, and a full disk must not keep a container from starting.
+        - {name: usage, hostPath: {path: {{ . }}, type: DirectoryOrCreate}}
+        {{- end }}
         {{- if $config }}
         - {name: config, configMap: {name: {{ $config | quote }}}}
         {{- end }}

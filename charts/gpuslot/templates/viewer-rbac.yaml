@@ -11,7 +11,7 @@ rules:
 {{- $mayProxy := not .Values.webhook.hostNetwork }}
 {{- if $mayProxy }}
 ---
-# For `status --live`. gpuslot's pods answer GET with nothing but figures.
+# For `status` and `usage`. gpuslot's pods answer GET with nothing but figures and the names of GPU pods.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "gpuslot.metadata" (list . "gpuslot-viewer") | nindent 2 }}
