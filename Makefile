@@ -36,7 +36,7 @@ test-local:
 test-nvidia:
 	tests/lab/install lint
 	tests/nvidia/install driver
-	$(TOOLS) cargo test --locked --test plugin -- --ignored --test-threads 8 real_nvml::
+	$(TOOLS) cargo test --locked --test plugin -- --ignored --test-threads 8 real_nvml:: usage::
 	tests/nvidia/check-samples $(TARGET)/debug/deps/libnvml_sim.so
 
 test-cluster:

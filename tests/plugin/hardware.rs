@@ -4,9 +4,11 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use nvml_sim::Machine;
+use serde_json::Value;
 
 use crate::container::{Container, build_kernel_program, output_of};
 use crate::node::*;
+use crate::tasks::{has_ended, has_measured};
 use crate::wait::{until_contains, until_eq};
 
 fn node_on_this_machine() -> Node {
@@ -80,4 +82,38 @@ fn a_stray_process_is_seen_and_its_gpu_comes_back() {
     // This closes its input first.
     assert!(stray.wait().unwrap().success());
     until_eq(|| node.unhealthy(GPU).contains(&uuid), false);
+}
+
+#[test]
+#[ignore = "needs a real GPU: make test-hardware"]
+fn a_cuda_programs_record_has_what_it_allocated() {
+    const ALLOCATED_MIB: u64 = 2048;
+    /// What CUDA itself takes for a process differs by card and driver.
+    const MAX_CONTEXT_MIB: u64 = 1024;
+    let node = node_on_this_machine();
+    let (uuid, program) = (a_free_gpu(&node), build_kernel_program(&node.path("")));
+    let task = node.admit("load", &uuid);
+    let mut command = Command::new(program);
+    command.args(["load", &ALLOCATED_MIB.to_string()]).env("CUDA_VISIBLE_DEVICES", &uuid);
+    let mut load = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let printed: Vec<_> = BufReader::new(load.stdout.take().unwrap()).lines().take(5).map(Result::unwrap).collect();
+    assert_eq!(*printed.last().unwrap(), format!("allocated={ALLOCATED_MIB}"), "{printed:?}");
+
+    // Its start is idle, and takes longer on some machines.
+    let busy_and_measured = |record: &Value| {
+        let measured = record["measuredSeconds"].as_f64().unwrap();
+        (measured * record["meanUtilization"].as_f64().unwrap(), measured)
+    };
+    let (busy_before, before) = busy_and_measured(&node.await_record(&task, has_measured(1.0)));
+    let (busy, measured) = busy_and_measured(&node.await_record(&task, has_measured(before + 20.0)));
+    assert!(load.wait().unwrap().success());
+    node.kubelet.pods.lock().unwrap().clear();
+    let record = node.await_record(&task, has_ended);
+    println!("{record}");
+    assert!((busy - busy_before) / (measured - before) > 0.85, "{record}");
+    let peak = record["peakMemoryMiB"].as_u64().unwrap();
+    assert!((ALLOCATED_MIB..ALLOCATED_MIB + MAX_CONTEXT_MIB).contains(&peak), "{record}");
+    // A card before Volta counts no energy.
+    let watts = record["energyJoules"].as_f64().map(|joules| joules / record["gpuSeconds"].as_f64().unwrap());
+    assert!(watts.is_none_or(|watts| (5.0..1500.0).contains(&watts)), "{record}");
 }

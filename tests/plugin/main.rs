@@ -21,6 +21,8 @@ mod real_nvml;
 mod registration;
 mod rig;
 mod slow_host;
+mod tasks;
+mod usage;
 #[path = "../common/wait.rs"]
 mod wait;
 

@@ -190,8 +190,13 @@ impl Node {
     }
 
     pub fn get(&self, path: &str) -> String {
+        self.get_with(path, "")
+    }
+
+    /// Each of the headers ends its own line.
+    pub fn get_with(&self, path: &str, headers: &str) -> String {
         let mut connection = std::net::TcpStream::connect(("127.0.0.1", self.port)).unwrap();
-        write!(connection, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+        write!(connection, "GET {path} HTTP/1.0\r\n{headers}\r\n").unwrap();
         let mut response = String::new();
         connection.read_to_string(&mut response).unwrap();
         response

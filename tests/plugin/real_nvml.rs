@@ -1,15 +1,17 @@
 //! The plugin on NVIDIA's real NVML. What the library opens, counts and delivers is real, and the kernel is a stand-in.
 
 use std::fs;
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use nvml_sim::machines::{self, H100};
 
+use crate::api_server::ApiServer;
 use crate::container::{Container, build_kernel_program, output_of};
 use crate::hardware::assert_agrees_with_nvidia_smi;
 use crate::node::*;
 use crate::rig;
+use crate::tasks::{cgroup_of, has_measured};
 use crate::wait::{until, until_contains, until_eq};
 
 fn node_with(gpus: usize) -> Node {
@@ -213,4 +215,41 @@ fn with_only_what_allocate_hands_out_libcuda_loads_and_nvidia_smi_sees_one_gpu()
     // The stand-in knows too little for CUDA to start.
     let printed = container.run(&[program.to_str().unwrap()]);
     assert!(printed.starts_with("libcuda=loaded\ncuInit failed"), "{printed}");
+}
+
+/// NVML's own figure for each process leaves out the time in which the GPU was idle, and would be twice these.
+#[test]
+#[ignore = "needs root and NVIDIA's libraries: make test-nvidia"]
+fn two_tasks_on_a_shared_gpu_get_their_own_parts_of_a_load_that_comes_in_bursts() {
+    let api = ApiServer::start();
+    let mut node = node_with(1);
+    node.join(&api);
+    node.write("config.yaml", "sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 2}]}}");
+    node.flags.push(format!("--config-file={}", node.path("config.yaml").display()));
+    // Any two processes will do, since their cgroups are covered over.
+    let mut sleepers = [0, 1].map(|_| Command::new("cat").stdin(Stdio::piped()).spawn().unwrap());
+    let [large, small] = sleepers.each_ref().map(Child::id);
+    rig::describe("processes", &format!("0 compute {large} 9000\n0 compute {small} 2000\n"));
+    // In each second the GPU is busy for a third with one, for a sixth with the other, and then idle.
+    let now = jiff::Timestamp::now().as_second();
+    let bursts = (now..now + 200)
+        .map(|second| second * 1000 - 50)
+        .map(|ms| format!("0 {large} 100 {ms} {}\n0 {small} 100 {} {}\n", ms + 333, ms + 333, ms + 500));
+    rig::describe("loads", &String::from_iter(bursts));
+    for (name, pid) in [("large", large), ("small", small)] {
+        node.write(name, &cgroup_of(name));
+        rustix::mount::mount_bind(node.path(name), format!("/proc/{pid}/cgroup")).unwrap();
+    }
+    node.start();
+
+    let tasks = [("large", 0), ("small", 1)]
+        .map(|(name, replica)| node.run_task(&api, name, &format!("{}::{replica}", node.uuid(0))));
+    for (task, utilization, mib) in [(&tasks[0], 1.0 / 3.0, 9000), (&tasks[1], 1.0 / 6.0, 2000)] {
+        let record = node.await_record(task, has_measured(15.0));
+        assert!((record["meanUtilization"].as_f64().unwrap() - utilization).abs() < 0.05, "{record}");
+        assert_eq!(record["peakMemoryMiB"], mib);
+    }
+    for sleeper in &mut sleepers {
+        sleeper.wait().unwrap();
+    }
 }
