@@ -11,6 +11,7 @@ mod kueue;
 mod kueue_objects;
 mod manifests;
 mod options;
+mod plugins;
 mod prospect;
 mod queue;
 #[cfg(test)]

@@ -11,6 +11,7 @@ mod kinds;
 mod kueue;
 mod later_gpu_nodes;
 mod later_policies;
+mod plugins;
 mod pools;
 mod queue;
 mod status;

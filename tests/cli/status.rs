@@ -4,6 +4,7 @@ mod doctor;
 mod doctor_pod;
 mod held;
 mod states;
+mod tenure;
 mod unguarded;
 
 use serde_json::json;
@@ -73,12 +74,11 @@ note: you may not list all pods, so waiting pods and free CPU and memory are lef
 #[test]
 fn live_figures_come_from_each_plugin_whose_address_is_valid() {
     let cluster = busy_cluster();
-    cluster.change_gpu_node("a", json!({"status": {"plugin": "gpuslot/plugin-a:9400"}}));
     cluster.change_gpu_node("b", json!({"status": {"plugin": "gpuslot/../secrets:9400"}}));
     let figures = json!({"GPU-l4-2": {"utilizationPercent": 0, "memoryUsedMiB": 2048, "laterField": "x"}});
-    cluster.api.merge("/api/v1/namespaces/gpuslot/pods/plugin-a:9400/proxy/live", &figures);
+    cluster.serve_live("a", figures);
     let outcome = cluster.run("status --live");
-    assert!(outcome.out.contains("allocated  0%    2Gi   lab/running (ALIGN); idle\n"), "{}", outcome.out);
+    assert!(outcome.out.contains("allocated  0%    2Gi   lab/running (ALIGN)\n"), "{}", outcome.out);
     assert_eq!(outcome.err, "note: no live figures from b: the plugin's address is not valid\n");
 }
 

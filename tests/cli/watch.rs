@@ -2,7 +2,11 @@
 
 use std::fs::{self, File};
 use std::process::Child;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use axum::Json;
+use axum::response::IntoResponse;
 use serde_json::json;
 use tempfile::NamedTempFile;
 
@@ -18,9 +22,13 @@ struct Watch {
 
 impl Watch {
     fn start(cluster: &Cluster) -> Self {
+        Self::start_with(cluster, "status --watch")
+    }
+
+    fn start_with(cluster: &Cluster, line: &str) -> Self {
         let printed = NamedTempFile::new().unwrap();
         let append = || File::options().append(true).open(printed.path()).unwrap();
-        let process = cluster.command("status --watch").stdout(append()).stderr(append()).spawn().unwrap();
+        let process = cluster.command(line).stdout(append()).stderr(append()).spawn().unwrap();
         Self { process, printed }
     }
 
@@ -64,6 +72,29 @@ fn it_says_once_that_it_cannot_look_and_goes_on_when_it_can() {
         cluster.api.recover();
         let printed = watch.await_text("cordoned");
         assert_eq!(printed.matches("trying again").count(), 1, "{printed}");
+    }
+}
+
+#[test]
+fn a_duration_that_grows_is_no_change() {
+    for line in ["status --watch", "status --watch --live -o json"] {
+        let cluster = Cluster::new();
+        let held_by = |pod| {
+            let holder = json!({"namespace": "lab", "pod": pod, "container": "main", "since": jiff::Timestamp::now()});
+            [merged(gpu("0", "L4"), json!({"state": "allocated", "holders": [holder]}))]
+        };
+        cluster.add_node("a", json!({}), &held_by("former"));
+        let looks = Arc::new(AtomicU64::new(0));
+        let counter = looks.clone();
+        cluster.serve_plugin("a", "live", move |_, _| {
+            let hours = counter.fetch_add(1, Ordering::SeqCst) + 1;
+            Json(json!({"GPU-l4-0": {"idleSeconds": hours * 3600}})).into_response()
+        });
+        let mut watch = Watch::start_with(&cluster, line);
+        until("a second look", || looks.load(Ordering::SeqCst), |looks| *looks >= 2);
+        cluster.add_node("a", json!({}), &held_by("latter"));
+        let printed = watch.await_text("latter");
+        assert_eq!(printed.matches("former").count(), 1, "{printed}");
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use axum::body::{Body, Bytes};
 use axum::extract::State;
-use axum::http::{Method, StatusCode, Uri};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use serde_json::{Value, json};
@@ -37,7 +37,11 @@ struct Store {
     /// The status with which requests fail, by how their path ends.
     failing: BTreeMap<String, StatusCode>,
     failures: usize,
+    /// What is no object, by path: a pod's log, or its answer through the proxy.
+    pages: BTreeMap<String, Page>,
 }
+
+type Page = Box<dyn Fn(&Uri, &HeaderMap) -> Response + Send>;
 
 struct Watch {
     collection: String,
@@ -68,6 +72,11 @@ impl ApiServer {
     /// Applies a merge patch to the object, and creates it first if need be.
     pub fn merge(&self, path: &str, patch: &Value) {
         self.store().merge(path, patch);
+    }
+
+    /// Has `page` answer the requests for this path, whatever their query.
+    pub fn serve(&self, path: &str, page: impl Fn(&Uri, &HeaderMap) -> Response + Send + 'static) {
+        self.store().pages.insert(path.into(), Box::new(page));
     }
 
     pub fn get(&self, path: &str) -> Value {
@@ -107,19 +116,27 @@ fn write_kubeconfig(folder: &Path, server: &str) {
     std::fs::write(folder.join("kubeconfig"), config.to_string()).unwrap();
 }
 
-async fn answer(State(store): State<Arc<Mutex<Store>>>, method: Method, uri: Uri, body: Bytes) -> Response {
+async fn answer(
+    State(store): State<Arc<Mutex<Store>>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
     let mut store = store.lock().unwrap();
     let path = uri.path();
     if let Some((_, &status)) = store.failing.iter().find(|(path_end, _)| path.ends_with(*path_end)) {
         store.failures += 1;
         return failure(status);
     }
+    if let Some(page) = store.pages.get(path) {
+        return page(&uri, &headers);
+    }
     // No object of these tests has a name that ends in an s, and every collection's does.
     let is_collection = path.ends_with('s');
     match method {
         Method::GET if uri.query().is_some_and(|query| query.contains("watch=true")) => store.watch(path),
         Method::GET if is_collection => store.list(path, uri.query().unwrap_or_default()),
-        Method::GET if path.ends_with("/proxy/live") => Json(store.without_metadata(path)).into_response(),
         Method::GET => store.get(path),
         Method::POST if path.ends_with("/selfsubjectreviews") => store.get(&format!("{path}/answer")),
         Method::PATCH => store.patch(path, &serde_json::from_slice(&body).unwrap()),
@@ -144,13 +161,6 @@ impl Store {
             Some(object) => Json(object).into_response(),
             None => failure(StatusCode::NOT_FOUND),
         }
-    }
-
-    /// For what a pod answers through the proxy, which is no object.
-    fn without_metadata(&self, path: &str) -> Value {
-        let mut answer = self.objects[path].clone();
-        json_patch::merge(&mut answer, &json!({"metadata": null}));
-        answer
     }
 
     /// Selectors are ignored.

@@ -28,6 +28,7 @@ use tower::{BoxError, ServiceBuilder};
 use super::terminal::step_and_cause;
 use kubeconfig::Chosen;
 use oidc::Login;
+pub use patience::Proxied;
 use proxy::Proxy;
 use server::Server;
 

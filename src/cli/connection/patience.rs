@@ -23,13 +23,20 @@ const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// Enough for a balancer to pick another server, or for the `Retry-After: 1` of a busy one, a few times over.
 const RETRY_TIME: Duration = Duration::from_secs(4);
 
+/// Marks a request that the API server passes on to a pod. That pod may be dead while the server is well.
+#[derive(Clone, Copy)]
+pub struct Proxied {
+    pub max_silence: Duration,
+}
+
 /// Returns the whole answer. One which says that the server is unavailable is tried again, and then is an error.
 pub async fn call(server: &Server, request: Request<Bytes>) -> Result<Response<Bytes>> {
     let began = Instant::now();
     let mut least_pause = FIRST_RETRY_PAUSE;
     loop {
         let answer = exchange(server, request.clone()).await?;
-        if !is_unavailable(answer.status()) {
+        let is_about_the_pod = request.extensions().get::<Proxied>().is_some() && answer.status().is_server_error();
+        if is_about_the_pod || !is_unavailable(answer.status()) {
             return Ok(answer);
         }
         let pause = least_pause.max(retry_after(&answer).unwrap_or_default());
@@ -59,9 +66,10 @@ fn reason(answer: &Response<Bytes>) -> String {
 }
 
 async fn exchange(server: &Server, request: Request<Bytes>) -> Result<Response<Bytes>> {
-    let (head, mut body) = while_well(server, server.send(request)).await??.into_parts();
+    let proxied = request.extensions().get().copied();
+    let (head, mut body) = while_well(server, proxied, server.send(request)).await??.into_parts();
     let mut whole = Vec::new();
-    while let Some(frame) = while_well(server, body.frame()).await? {
+    while let Some(frame) = while_well(server, proxied, body.frame()).await? {
         if let Some(data) = frame.map_err(|cause| server.failure(cause))?.data_ref() {
             whole.extend_from_slice(data);
         }
@@ -70,7 +78,10 @@ async fn exchange(server: &Server, request: Request<Bytes>) -> Result<Response<B
 }
 
 /// Waits for the next piece of an answer.
-async fn while_well<T>(server: &Server, piece: impl Future<Output = T>) -> Result<T> {
+async fn while_well<T>(server: &Server, proxied: Option<Proxied>, piece: impl Future<Output = T>) -> Result<T> {
+    if let Some(Proxied { max_silence }) = proxied {
+        return timeout(max_silence, piece).await.map_err(|_| anyhow!("no answer for {max_silence:?}"));
+    }
     tokio::select! {
         biased;
         piece = piece => Ok(piece),

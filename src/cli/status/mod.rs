@@ -7,9 +7,11 @@ mod sources;
 mod states;
 mod summary;
 mod table;
+mod tenure;
 mod watch;
 
 use anyhow::{Context, Error, Result};
+use jiff::Timestamp;
 use kube::Client;
 
 use super::connection::Connection;
@@ -41,7 +43,7 @@ pub struct Arguments {
     /// Only GPUs of this type, such as h100 or 'h100|a100'
     #[arg(long)]
     r#type: Option<String>,
-    /// Ask each plugin for utilisation and memory in use
+    /// Ask each plugin for utilisation, memory in use and idle time
     #[arg(long)]
     live: bool,
     /// Print again whenever something changes
@@ -56,6 +58,8 @@ pub struct Arguments {
 /// What one look at the cluster prints.
 struct Page {
     text: String,
+    /// The same with the clocks stopped, so that it differs only where something has happened. Only for `--watch`.
+    timeless_text: Option<String>,
     /// What was left out, for standard error.
     notes: Vec<String>,
 }
@@ -88,15 +92,26 @@ async fn look(client: &Client, arguments: &Arguments) -> Result<Page> {
     let mut report = Report::new(sources, &filter);
     if arguments.live {
         live::add(client, &mut report).await;
+    } else if matches!(arguments.output, None | Some(Format::Wide)) {
+        live::add_if_quick(client, &mut report).await;
     }
-    let text = match arguments.output {
-        Some(Format::Json) => terminal::json(&report)?,
-        Some(Format::Yaml) => terminal::yaml(&report)?,
-        _ if arguments.summary => table::render_summary(&report)?,
-        Some(Format::Wide) => table::render(&report, Columns { wide: true, live: arguments.live })?,
-        None => table::render(&report, Columns { wide: false, live: arguments.live })?,
-    };
-    Ok(Page { text, notes: report.omitted })
+    let text = render(&report, arguments, Some(Timestamp::now()))?;
+    let mut timeless_text = None;
+    if arguments.watch {
+        tenure::stop_idle_clocks(&mut report);
+        timeless_text = Some(render(&report, arguments, None)?);
+    }
+    Ok(Page { text, timeless_text, notes: report.omitted })
+}
+
+/// Without `now`, a table says since when a GPU is held, rather than for how long.
+fn render(report: &Report, arguments: &Arguments, now: Option<Timestamp>) -> Result<String> {
+    match arguments.output {
+        Some(Format::Json) => terminal::json(report),
+        Some(Format::Yaml) => terminal::yaml(report),
+        _ if arguments.summary => table::render_summary(report),
+        format => table::render(report, Columns { wide: format.is_some(), live: arguments.live }, now),
+    }
 }
 
 impl Page {

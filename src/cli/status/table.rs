@@ -4,9 +4,11 @@ use std::collections::HashMap;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
+use jiff::Timestamp;
 
 use super::report::{NodeSummary, Report, Row};
 use super::summary::TypeSummary;
+use super::tenure;
 use crate::api::gpu_node::{GpuStatus, Holder, State};
 use crate::cli::room::while_held_by;
 use crate::cli::terminal::{Table, line};
@@ -21,12 +23,12 @@ pub struct Columns {
     pub wide: bool,
 }
 
-pub fn render(report: &Report, columns: Columns) -> Result<String> {
+pub fn render(report: &Report, columns: Columns, now: Option<Timestamp>) -> Result<String> {
     let mut page = String::new();
     if report.gpus.is_empty() {
         line(&mut page, "No GPUs to show.");
     } else {
-        page += &gpu_table(report, columns).render()?;
+        page += &gpu_table(report, columns, now).render()?;
     }
     if !report.types.is_empty() {
         page.push('\n');
@@ -61,7 +63,7 @@ fn remarks(report: &Report) -> String {
     page
 }
 
-fn gpu_table(report: &Report, columns: Columns) -> Table {
+fn gpu_table(report: &Report, columns: Columns, now: Option<Timestamp>) -> Table {
     let mut headings = vec!["NODE", "GPU", "MODEL", "MEMORY", "STATE"];
     if columns.live {
         headings.extend(["UTIL", "USED"]);
@@ -74,7 +76,7 @@ fn gpu_table(report: &Report, columns: Columns) -> Table {
     let nodes: HashMap<&String, &NodeSummary> = report.nodes.iter().map(|node| (&node.name, node)).collect();
     let mut table = Table::new("", &headings);
     for row in &report.gpus {
-        let cells = gpu_cells(row, nodes[&row.node], columns);
+        let cells = gpu_cells(row, nodes[&row.node], columns, now);
         let mut styles = vec![Style::new(); cells.len()];
         styles[STATE_COLUMN] = style_of(row.gpu.state);
         table.styled_row(cells.iter().map(String::as_str).zip(styles));
@@ -82,7 +84,7 @@ fn gpu_table(report: &Report, columns: Columns) -> Table {
     table
 }
 
-fn gpu_cells(row: &Row, node: &NodeSummary, columns: Columns) -> Vec<String> {
+fn gpu_cells(row: &Row, node: &NodeSummary, columns: Columns, now: Option<Timestamp>) -> Vec<String> {
     let gpu = &row.gpu;
     let mut cells = vec![row.node.clone(), gpu.index.clone(), model(gpu), gibibytes(gpu.memory_mib)];
     cells.push(gpu.state.to_string());
@@ -97,7 +99,7 @@ fn gpu_cells(row: &Row, node: &NodeSummary, columns: Columns) -> Vec<String> {
         cells.push(or_dash(node.free_millicores.map(|millicores| millicores as f64 / 1e3)));
         cells.push(gibibytes(node.free_memory_mib.map(|mib| mib.max(0) as u64)));
     }
-    cells.push(holder_or_reason(row));
+    cells.push(holder_or_reason(row, now));
     cells
 }
 
@@ -109,7 +111,7 @@ fn model(gpu: &GpuStatus) -> String {
     }
 }
 
-fn holder_or_reason(row: &Row) -> String {
+fn holder_or_reason(row: &Row, now: Option<Timestamp>) -> String {
     let gpu = &row.gpu;
     let mut parts = Vec::new();
     if let Some(reason) = &gpu.reason {
@@ -132,10 +134,7 @@ fn holder_or_reason(row: &Row) -> String {
         let users: Vec<&str> = users.iter().map(String::as_str).collect();
         parts.push(some_of(&users));
     }
-    let is_unused = row.live.as_ref().is_some_and(|usage| usage.utilization_percent == Some(0));
-    if gpu.state == State::Allocated && is_unused {
-        parts.push("idle".into());
-    }
+    parts.extend(tenure::in_words(row, now));
     parts.join("; ")
 }
 

@@ -68,7 +68,7 @@ impl Screen {
     fn show(&mut self, page: Page) -> io::Result<()> {
         // After a warning even the same page is news, since it is no longer in doubt.
         let was_in_doubt = self.warning.take().is_some();
-        if was_in_doubt || self.shown.as_ref().is_none_or(|shown| shown.text != page.text) {
+        if was_in_doubt || self.shown.as_ref().is_none_or(|shown| shown.timeless_text != page.timeless_text) {
             // Not through `terminal`, which would drop the escape codes under NO_COLOR.
             io::stdout().write_all(self.separator().as_bytes())?;
             terminal::print(&page.text)?;
