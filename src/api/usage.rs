@@ -1,9 +1,12 @@
 //! The record of what one container held and used, and how a plugin is asked for its records.
 
+use std::borrow::Cow;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::gpu_node::Holder;
 use crate::gpu::Uuid;
 use crate::text::{duration, gibibytes, percentage};
 
@@ -116,6 +119,15 @@ impl Task {
 
     pub fn is_hidden(&self) -> bool {
         self.pod.is_empty()
+    }
+
+    /// As in `train`, or `hidden pod 1a2b3c4d`.
+    pub fn pod_in_words(&self) -> Cow<'_, str> {
+        if self.is_hidden() { Holder::hidden(self.pod_uid.clone()).to_string().into() } else { (&self.pod).into() }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.exit_code.is_some_and(|code| code != 0)
     }
 
     /// For how long it has held its GPUs.

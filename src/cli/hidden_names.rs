@@ -1,13 +1,14 @@
 //! Under the chart's `viewer.hideNames` a `GpuNode` has only the UIDs of pods. Whoever may list a pod gets its name
 //! back here, so RBAC alone decides who sees what.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use kube::{Client, ResourceExt};
 
 use super::connection::pages;
 use crate::api::gpu_node::{GpuStatus, Holder, State};
-use crate::k8s::pod::{LIVE_PODS, Pod};
+use crate::api::usage::Task;
+use crate::k8s::pod::{Container, LIVE_PODS, Pod};
 
 /// For more nodes than this, one list of all running pods is quicker than a call for each.
 const MAX_CALLS: usize = 16;
@@ -52,6 +53,34 @@ pub async fn reveal_blocking(client: &Client, namespace: &str, mut nodes: Vec<(&
     }
 }
 
+/// Names the tasks whose pods still exist: those of all namespaces if that is wanted and allowed, or else those of this
+/// one. `resources` are the GPUs' names. It makes no call where nothing is hidden.
+pub async fn reveal_tasks(
+    client: &Client,
+    namespace: &str,
+    wants_all: bool,
+    resources: &BTreeSet<&str>,
+    tasks: &mut [Task],
+) {
+    if !tasks.iter().any(Task::is_hidden) {
+        return;
+    }
+    let placed_pods = async |namespace| pages::pods::<Pod>(client, namespace, "spec.nodeName!=").await;
+    let pods = if wants_all && let Ok(pods) = placed_pods(None).await {
+        pods
+    } else {
+        placed_pods(Some(namespace)).await.unwrap_or_default()
+    };
+    let pods: HashMap<_, _> = pods.iter().filter_map(|pod| Some((pod.metadata.uid.as_ref()?, pod))).collect();
+    for task in tasks.iter_mut().filter(|task| task.is_hidden()) {
+        if let Some(pod) = task.pod_uid.as_ref().and_then(|uid| pods.get(uid)) {
+            task.namespace = pod.namespace().unwrap_or_default();
+            task.pod = pod.name_any();
+            task.container = only_container_with(resources.iter().copied(), pod).unwrap_or_default();
+        }
+    }
+}
+
 fn name_users(gpu: &mut GpuStatus, pods: &HashMap<&String, &Pod>) {
     let pod_with = |uid: &Option<String>| pods.get(uid.as_ref()?).copied();
     for holder in gpu.holders.iter_mut().filter(|holder| holder.is_hidden()) {
@@ -59,7 +88,7 @@ fn name_users(gpu: &mut GpuStatus, pods: &HashMap<&String, &Pod>) {
             holder.namespace = pod.namespace().unwrap_or_default();
             holder.pod = pod.name_any();
             holder.container =
-                gpu.resource.as_ref().and_then(|name| only_container_with(name, pod)).unwrap_or_default();
+                gpu.resource.as_ref().and_then(|name| only_container_with([name.as_str()], pod)).unwrap_or_default();
             holder.task = pod.task().cloned();
         }
     }
@@ -71,8 +100,9 @@ fn name_users(gpu: &mut GpuStatus, pods: &HashMap<&String, &Pod>) {
 }
 
 /// Of several, nothing tells which has this GPU.
-fn only_container_with(resource: &str, pod: &Pod) -> Option<String> {
+fn only_container_with<'a>(resources: impl IntoIterator<Item = &'a str> + Clone, pod: &Pod) -> Option<String> {
     let containers = pod.spec.containers.iter().chain(&pod.spec.init_containers);
-    let mut asking = containers.filter(|container| container.requested(resource) > 0.0);
+    let asks = |container: &&Container| resources.clone().into_iter().any(|name| container.requested(name) > 0.0);
+    let mut asking = containers.filter(asks);
     asking.next().filter(|_| asking.next().is_none()).map(|container| container.name.clone())
 }

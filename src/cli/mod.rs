@@ -14,13 +14,16 @@ mod options;
 mod plugins;
 mod prospect;
 mod queue;
+mod records;
 #[cfg(test)]
 mod reference;
 mod reports;
 mod room;
+mod sizes;
 mod status;
 mod terminal;
 mod translation;
+mod usage;
 mod waiting;
 
 use std::io;
@@ -42,6 +45,8 @@ pub enum Command {
     Status(status::Arguments),
     /// List what waits for GPUs: who, what, since when and why
     Queue(queue::Arguments),
+    /// List what each task held and used: GPU-hours, utilisation, idle time and peak memory
+    Usage(usage::Arguments),
     /// Show what the webhook would do with a manifest, and who decides what
     Explain(explain::Arguments),
     /// Check the installation, or say why a pod, workload or node has no GPU
@@ -96,6 +101,7 @@ async fn dispatch(command: Command, definition: fn() -> clap::Command) -> Result
         Command::Cordon(arguments) => return cordon::cordon(arguments).await,
         Command::Status(arguments) => status::run(arguments).await?,
         Command::Queue(arguments) => queue::run(arguments).await?,
+        Command::Usage(arguments) => usage::run(arguments).await?,
         Command::Uncordon(target) => cordon::uncordon(target).await?,
         Command::Kueue(arguments) => kueue::run(arguments).await?,
         Command::Completions { shell } => terminal::print(&completions::script(shell, definition())?)?,

@@ -1,4 +1,4 @@
-//! The options that `status` and `queue` share.
+//! The options that several commands share.
 
 use crate::text::is_dns_name;
 

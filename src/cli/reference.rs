@@ -6,8 +6,9 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
-use super::{queue, status};
+use super::{queue, status, usage};
 use crate::api::gpu_node::{GpuNodeSpec, GpuNodeStatus, GpuStatus, Phase, Problem, State};
+use crate::api::usage::Task;
 
 /// Paths such as `holders[].pod`.
 type Fields = BTreeSet<String>;
@@ -88,6 +89,31 @@ fn it_has_every_field_and_every_reason_that_queue_prints_and_no_other() {
     let reasons = schema["properties"]["waiting"]["items"]["properties"]["reason"]["enum"].as_array().unwrap();
     let reasons: Fields = reasons.iter().map(|reason| reason.as_str().unwrap().into()).collect();
     assert_eq!(documented(heading, "| Reason"), reasons);
+}
+
+#[test]
+fn it_has_every_field_and_every_reason_that_usage_prints_and_no_other() {
+    let heading = "`gpuslot usage -o json`";
+    let (report, task) = (fields_of::<usage::Report>(""), fields_of::<Task>("tasks[]."));
+    assert!(task.is_subset(&report));
+    assert_documents(heading, &(&report - &task));
+    assert_documents("A task", &fields_of::<Task>(""));
+    let schema = schema_of::<usage::Report>();
+    let reasons = schema["properties"]["advice"]["items"]["properties"]["reason"]["enum"].as_array().unwrap();
+    let reasons: Fields = reasons.iter().map(|reason| reason.as_str().unwrap().into()).collect();
+    assert_eq!(documented(heading, "| Reason"), reasons);
+}
+
+#[test]
+fn usages_csv_has_a_column_for_each_field_in_the_order_that_is_documented() {
+    let fields = fields_of::<usage::Report>("");
+    let tasks = usage::TASK_COLUMNS.map(|(name, _)| name);
+    let groups = usage::GROUP_COLUMNS.map(|(name, _)| name);
+    for (list, columns) in [("tasks[].", &tasks[..]), ("groups[].", &groups[..])] {
+        let of_list: BTreeSet<_> = fields.iter().filter_map(|field| field.strip_prefix(list)).collect();
+        assert_eq!(of_list, columns.iter().copied().collect());
+        assert!(section("`gpuslot usage -o csv`").contains(&format!("\n{}\n", columns.join(","))), "{list}");
+    }
 }
 
 #[test]

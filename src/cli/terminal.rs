@@ -41,6 +41,11 @@ pub fn line(page: &mut String, text: &str) {
     page.push('\n');
 }
 
+/// As in `1 task` or `2 tasks`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// As `printable`, with no copy of plain text.
 pub fn shown(text: &str) -> Cow<'_, str> {
     if is_plain(text) { text.into() } else { printable(text).into() }

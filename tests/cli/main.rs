@@ -15,6 +15,7 @@ mod plugins;
 mod pools;
 mod queue;
 mod status;
+mod usage;
 mod values;
 #[path = "../common/wait.rs"]
 #[allow(dead_code, reason = "these tests use a part of it")]
