@@ -49,7 +49,7 @@ pub enum Command {
     Usage(usage::Arguments),
     /// Show what the webhook would do with a manifest, and who decides what
     Explain(explain::Arguments),
-    /// Check the installation, or say why a pod, workload or node has no GPU
+    /// Check the installation, or say why a pod, workload or node has no GPU, or why a pod failed
     Doctor(doctor::Arguments),
     /// Take GPUs out of service
     Cordon(cordon::CordonArguments),

@@ -23,7 +23,7 @@ const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// Enough for a balancer to pick another server, or for the `Retry-After: 1` of a busy one, a few times over.
 const RETRY_TIME: Duration = Duration::from_secs(4);
 
-/// Marks a request that the API server passes on to a pod. That pod may be dead while the server is well.
+/// Marks a request that the API server passes on to a node. That node may be dead while the server is well.
 #[derive(Clone, Copy)]
 pub struct Proxied {
     pub max_silence: Duration,
@@ -35,8 +35,8 @@ pub async fn call(server: &Server, request: Request<Bytes>) -> Result<Response<B
     let mut least_pause = FIRST_RETRY_PAUSE;
     loop {
         let answer = exchange(server, request.clone()).await?;
-        let is_about_the_pod = request.extensions().get::<Proxied>().is_some() && answer.status().is_server_error();
-        if is_about_the_pod || !is_unavailable(answer.status()) {
+        let is_about_the_node = request.extensions().get::<Proxied>().is_some() && answer.status().is_server_error();
+        if is_about_the_node || !is_unavailable(answer.status()) {
             return Ok(answer);
         }
         let pause = least_pause.max(retry_after(&answer).unwrap_or_default());

@@ -4,6 +4,7 @@ mod chart_pods;
 mod cluster;
 mod cluster_queues;
 mod discovery;
+mod ending;
 mod findings;
 mod installation;
 mod metadata;
@@ -35,7 +36,7 @@ use target::Target;
 const AFTER_HELP: &str = "\
 Examples:
   gpuslot doctor                       The installation, the policy and each node
-  gpuslot doctor train-x7k2p -n lab    Why this pod has no GPU yet
+  gpuslot doctor train-x7k2p -n lab    Why this pod has no GPU yet, or failed
   gpuslot doctor job/train             The same for a workload's pods
   gpuslot doctor node/gpu-3 -o json    One node, for a script
 

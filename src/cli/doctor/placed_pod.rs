@@ -73,18 +73,42 @@ impl PlacedPod<'_> {
             // Without the node, it cannot be told whether kubelet has ignored the request.
             let verb = if node.is_some() { "was given" } else { "was admitted with a request for" };
             let place = if self.is_alone { format!(" on {node_name}") } else { String::new() };
-            findings.ok(&format!("it {verb} {}{place}, and is {phase}", in_words(&self.needs.counts)));
+            let given = format!("it {verb} {}{place}", in_words(&self.needs.counts));
+            match phase {
+                "Failed" if self.names_a_cause() => findings.ok(&given),
+                "Failed" => findings.problem(&format!("{given}, and has failed"), "See `kubectl describe pod`"),
+                _ => findings.ok(&format!("{given}, and is {phase}")),
+            };
         }
         self.describe_start_failures(findings);
         self.describe_held_gpus(cluster, findings);
     }
 
-    /// A pod's own variable wins over the plugin's.
-    fn hides_its_gpus(&self, container: &Container) -> bool {
+    /// If so, a finding of its own gives it.
+    fn names_a_cause(&self) -> bool {
+        let mut ends = self.container_statuses().filter_map(|container| container.state.as_ref()?.terminated.as_ref());
+        ends.any(|end| end.exit_code != 0)
+    }
+
+    fn container_statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
+        [&self.status.init_container_statuses, &self.status.container_statuses].into_iter().flatten().flatten()
+    }
+
+    pub fn only_gpu_container(&self) -> Option<&str> {
+        let mut asking = self.pod.containers().filter(|container| self.has_gpus(container));
+        asking.next().filter(|_| asking.next().is_none()).map(|container| container.name.as_str())
+    }
+
+    fn has_gpus(&self, container: &Container) -> bool {
         let is_gpu = |amount: Amount| {
             self.needs.counts.contains_key(amount.resource) && amount.limit.is_some_and(|limit| limit != "0")
         };
-        hides_gpus(container) && container.amounts().any(is_gpu)
+        container.amounts().any(is_gpu)
+    }
+
+    /// A pod's own variable wins over the plugin's.
+    fn hides_its_gpus(&self, container: &Container) -> bool {
+        hides_gpus(container) && self.has_gpus(container)
     }
 
     fn explain_failure(&self, reason: &str, node: Option<&Node>, settings: &Settings, findings: &mut Findings) {
@@ -105,8 +129,7 @@ impl PlacedPod<'_> {
     }
 
     fn describe_start_failures(&self, findings: &mut Findings) {
-        let lists = [&self.status.init_container_statuses, &self.status.container_statuses];
-        for container in lists.into_iter().flatten().flatten() {
+        for container in self.container_statuses() {
             if let Some(failure) = start_failure(container) {
                 let text = format!("its container {} cannot start {failure}", container.name);
                 findings.problem(&text, "Mend that cause, or delete the pod to free its GPUs");

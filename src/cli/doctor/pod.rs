@@ -1,4 +1,4 @@
-//! Why one pod has no GPU yet.
+//! Why one pod has no GPU yet, or what became of it.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -9,6 +9,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use super::cluster::Cluster;
+use super::ending::{Ending, Evidence, Exit, Subject, gone};
 use super::findings::Findings;
 use super::placed_pod::PlacedPod;
 use super::queued::{self, Queued};
@@ -24,7 +25,6 @@ use crate::api::settings::Settings;
 use crate::cli::manifests;
 use crate::cli::translation::{refusal, request_key};
 use crate::gpu::NamedResource;
-use crate::text::quoted;
 
 /// Examines pods of one namespace.
 pub struct Examiner<'a> {
@@ -45,22 +45,29 @@ pub enum Role {
     },
 }
 
-/// Fails if the pod cannot be read.
+/// Fails if the pod cannot be read, or neither it nor a record of it exists.
 pub async fn examine(cluster: &Cluster, name: &str, findings: &mut Findings) -> Result<()> {
-    let pod = fetch(cluster, name).await?;
+    let api = Api::<v1::Pod>::namespaced(cluster.client.clone(), &cluster.namespace);
+    let Some(pod) = api.get_opt(name).await.context("cannot read the pod")? else {
+        return gone::examine(cluster, name, findings).await;
+    };
+    let has_used_gpus = has_begun(&pod) && wants_gpus(cluster, &template_of(&pod)?);
+    let evidence = if has_used_gpus { Evidence::read(cluster, &pod).await } else { Evidence::default() };
     let mut unread = Findings::default();
     let queued = if is_held_by_kueue(&pod) { Queued::read(cluster, &mut unread).await } else { Queued::default() };
-    findings.append(Examiner::new(cluster, &queued, Role::Alone).examine(&pod)?);
+    findings.append(Examiner::new(cluster, &queued, Role::Alone).examine(&pod, &evidence, Subject::Alone)?);
     findings.append(unread);
     Ok(())
 }
 
-async fn fetch(cluster: &Cluster, name: &str) -> Result<v1::Pod> {
-    let api = Api::namespaced(cluster.client.clone(), &cluster.namespace);
-    let found = api.get_opt(name).await.context("cannot read the pod")?;
-    found.with_context(|| {
-        format!("there is no pod {} in the namespace {}; name another with -n", quoted(name), cluster.namespace)
-    })
+/// Whether any of its programs has run.
+fn has_begun(pod: &v1::Pod) -> bool {
+    let Some(status) = &pod.status else {
+        return false;
+    };
+    let containers = [&status.init_container_statuses, &status.container_statuses].into_iter().flatten().flatten();
+    let mut states = containers.flat_map(|container| [&container.state, &container.last_state]).flatten();
+    states.any(|state| state.running.is_some() || state.terminated.is_some())
 }
 
 pub fn template_of(pod: &v1::Pod) -> Result<PodTemplate> {
@@ -101,7 +108,7 @@ impl<'a> Examiner<'a> {
         Self { cluster, queued, role, waits: BTreeMap::new() }
     }
 
-    pub fn examine(&mut self, pod: &v1::Pod) -> Result<Findings> {
+    pub fn examine(&mut self, pod: &v1::Pod, evidence: &Evidence, subject: Subject) -> Result<Findings> {
         let cluster = self.cluster;
         let template = template_of(pod)?;
         let site = Site { settings: &settings_for(cluster, &template), ..cluster.site() };
@@ -129,6 +136,8 @@ impl<'a> Examiner<'a> {
             let (name, uid) = (&pod.name_any(), pod.metadata.uid.as_deref());
             let placed = PlacedPod { name, uid, pod: &template, status: &status, needs: &needs, is_alone };
             placed.examine(cluster, &mut findings);
+            let only_gpu_container = placed.only_gpu_container();
+            Ending { cluster, exits: Exit::all_of(pod), evidence, only_gpu_container, subject }.report(&mut findings);
         } else if !scheduling_gates(pod).is_empty() {
             self.explain_gates(pod, &mut findings);
         } else {

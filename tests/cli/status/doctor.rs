@@ -1,5 +1,6 @@
 //! `gpuslot doctor`, on an installation that lacks a part.
 
+mod endings;
 mod node;
 mod output;
 mod policy;

@@ -19,12 +19,12 @@ fn container_in(state: Value) -> Value {
 }
 
 #[test]
-fn a_pod_that_runs_or_ended_by_itself_was_given_its_gpu() {
-    let exited = container_in(json!({"terminated": {"exitCode": 1, "reason": "Error"}}));
-    for status in [json!({}), json!({"phase": "Failed", "containerStatuses": exited})] {
-        let outcome = doctor("a", status);
-        assert!(outcome.code == 0 && outcome.out.contains("it was given 1 of nvidia.com/gpu on a"), "{outcome:?}");
-    }
+fn a_pod_that_runs_was_given_its_gpu_and_one_that_failed_is_never_only_ok() {
+    let outcome = doctor("a", json!({}));
+    assert_eq!((outcome.code, &*outcome.out), (0, "ok       it was given 1 of nvidia.com/gpu on a, and is Running\n"));
+    doctor("a", json!({"phase": "Failed"})).finds(&["PROBLEM  it was given 1 of nvidia.com/gpu on a, and has failed"]);
+    let exited = container_in(json!({"terminated": {"exitCode": 1}}));
+    doctor("removed", json!({"phase": "Failed", "containerStatuses": exited})).finds(&["failed with exit code 1\n"]);
 }
 
 #[test]

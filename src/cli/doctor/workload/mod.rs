@@ -14,6 +14,7 @@ use serde::Deserialize;
 
 use super::cluster::Cluster;
 use super::discovery::Kinds;
+use super::ending::{Evidence, Exit, Subject};
 use super::findings::Findings;
 use super::pod::{Examiner, Role, is_held_by_kueue, template_of, wants_gpus};
 use super::queued::{self, Queued};
@@ -25,6 +26,9 @@ use crate::text::quoted;
 use family::Family;
 use object::{Ending, Object, Tally};
 use templates::Templates;
+
+/// Of so many groups of failed pods, the latest pod has its record and its logs read.
+const MAX_SAMPLES: usize = 8;
 
 /// A workload, and all that is known of it.
 struct Case<'a> {
@@ -86,7 +90,7 @@ impl Case<'_> {
                 self.templates.report(self.cluster, findings);
             }
         }
-        self.examine_pods(has_live_pods, findings)
+        self.examine_pods(has_live_pods, findings).await
     }
 
     /// Returns whether Kueue or a suspension holds it, or a part of it. A pod that is held says so itself.
@@ -156,9 +160,9 @@ impl Case<'_> {
     }
 
     /// Pods that have the same answer are named together.
-    fn examine_pods(&self, has_live_pods: bool, findings: &mut Findings) -> Result<()> {
+    async fn examine_pods(&self, has_live_pods: bool, findings: &mut Findings) -> Result<()> {
         let pods = &self.family.pods;
-        let wants = |pod| template_of(pod).is_ok_and(|pod| wants_gpus(self.cluster, &pod));
+        let wants = |pod: &Pod| template_of(pod).is_ok_and(|pod| wants_gpus(self.cluster, &pod));
         let pods_want_gpus = pods.iter().any(wants);
         let others_want_gpus = pods_want_gpus || self.templates.want_gpus(self.cluster);
         let mut examiner = Examiner::new(self.cluster, &self.queued, Role::Member { others_want_gpus });
@@ -167,15 +171,31 @@ impl Case<'_> {
         let last_success = pods.iter().filter(|pod| has_succeeded(pod)).filter_map(Pod::creation_timestamp).max();
         let is_past = |pod: &Pod| !is_live(pod) && (has_moved_on || pod.creation_timestamp() < last_success);
 
-        let mut names_by_answer = BTreeMap::<Findings, Vec<String>>::new();
-        for pod in pods {
-            let mut answer = examiner.examine(pod)?;
+        let mut answer_for = |pod: &Pod, evidence: &Evidence, subject: Subject| -> Result<Findings> {
+            let mut answer = examiner.examine(pod, evidence, subject)?;
             if is_past(pod) {
                 answer.make_problems_notes();
             }
-            names_by_answer.entry(answer).or_default().push(pod.name_any());
+            Ok(answer)
+        };
+
+        let mut pods_by_answer = BTreeMap::<Findings, Vec<&Pod>>::new();
+        for pod in pods {
+            pods_by_answer.entry(answer_for(pod, &Evidence::default(), Subject::Member)?).or_default().push(pod);
         }
-        for (answer, names) in names_by_answer {
+        let latest =
+            pods_by_answer.values().filter_map(|alike| alike.iter().max_by_key(|pod| pod.creation_timestamp()));
+        let samples = latest.filter(|pod| wants(pod) && !Exit::all_of(pod).is_empty()).take(MAX_SAMPLES);
+        let reads = samples.map(async |pod| (pod.name_any(), Evidence::read(self.cluster, pod).await));
+        let evidence_by_pod = BTreeMap::from_iter(futures::future::join_all(reads).await);
+        for (mut answer, alike) in pods_by_answer {
+            let names = Vec::from_iter(alike.iter().map(|pod| pod.name_any()));
+            for (pod, name) in alike.iter().zip(&names) {
+                if let Some(evidence) = evidence_by_pod.get(name) {
+                    let subject = if alike.len() == 1 { Subject::Member } else { Subject::Sample(name) };
+                    answer = answer_for(pod, evidence, subject)?;
+                }
+            }
             findings.append(answer.of_pods(&names));
         }
         let is_known = !pods.is_empty() || matches!(self.templates, Templates::Admitted(_));
