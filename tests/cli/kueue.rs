@@ -78,6 +78,7 @@ fn a_flavor_tolerates_the_taint_for_gpus_and_has_the_others_that_all_its_nodes_h
 fn it_refuses_a_cluster_without_gpus_a_name_that_is_none_and_more_types_than_a_queue_holds() {
     assert!(kueue(&[], &[node("NVIDIA-L4", 0, json!([]))]).unwrap_err().contains("no node offers GPUs"));
     assert!(kueue(&["--name", "Team A"], &[]).unwrap_err().contains("\"Team A\" is no valid name"));
+    assert!(kueue(&["-n", "a.b"], &[]).unwrap_err().contains("a namespace's name has only"));
     let many = Vec::from_iter((100..170).map(|number| node(&format!("X{number}"), 1, json!([]))));
     assert!(kueue(&[], &many).unwrap_err().contains("choose some nodes with -l"));
 }

@@ -24,11 +24,11 @@ mod waiting_pod;
 mod webhook;
 mod workload;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::connection::Connection;
+use super::options::parse_namespace;
 use super::terminal;
-use crate::text::{is_dns_name, quoted};
 use cluster::Cluster;
 use findings::{Findings, Format};
 use target::Target;
@@ -56,7 +56,7 @@ pub struct Arguments {
     #[arg(value_name = "POD|KIND/NAME")]
     object: Option<String>,
     /// The object's namespace, or the one in which to try the webhook
-    #[arg(short, long)]
+    #[arg(short, long, value_parser = parse_namespace)]
     namespace: Option<String>,
     /// Print the findings for a program to read
     #[arg(short, long, ignore_case = true)]
@@ -68,9 +68,6 @@ pub struct Arguments {
 /// Returns whether all is well. An error means that it could not look.
 pub async fn run(arguments: Arguments) -> Result<bool> {
     let target = arguments.object.as_deref().map(Target::parse).transpose()?;
-    if let Some(name) = &arguments.namespace {
-        ensure!(is_dns_name(name), "{} is no namespace's name; see `kubectl get namespaces`", quoted(name));
-    }
     let client = arguments.connection.client().await?;
     let namespace = arguments.namespace.unwrap_or_else(|| client.default_namespace().into());
     let cluster = Cluster::read(client, namespace).await?;

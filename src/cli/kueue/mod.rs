@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::connection::{self, Connection};
 use super::installation::Installation;
 use super::kueue_objects::{GROUP, VERSIONS};
+use super::options::parse_namespace;
 use super::{manifests, terminal};
 use crate::admission::catalog::{Catalog, NodeOffer};
 use crate::api::nvidia_labels::is_gpu_resource;
@@ -36,7 +37,7 @@ pub struct Arguments {
     #[arg(long, default_value = "gpus")]
     name: String,
     /// Add a LocalQueue in this namespace. It may be repeated
-    #[arg(short, long)]
+    #[arg(short, long, value_parser = parse_namespace)]
     namespace: Vec<String>,
     /// Count only nodes with these labels
     #[arg(short = 'l', long, conflicts_with = "nodes")]
@@ -56,9 +57,8 @@ struct Cluster {
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    for name in arguments.namespace.iter().chain([&arguments.name]) {
-        ensure!(is_dns_name(name), "{} is no valid name; use lower-case letters, digits and -", quoted(name));
-    }
+    let name = &arguments.name;
+    ensure!(is_dns_name(name), "{} is no valid name; use lower-case letters, digits and -", quoted(name));
     let cluster = Cluster::load(&arguments).await?;
     let flavors = flavors::of(&cluster.nodes, &cluster.installation.settings);
     ensure!(

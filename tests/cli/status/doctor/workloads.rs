@@ -50,7 +50,8 @@ fn what_names_no_workload_is_an_error_with_a_remedy() {
         ("/x", "write POD or KIND/NAME"),
         ("lab/job/x", "give the namespace with -n"),
         ("job/x?watch=true", "names no object"),
-        ("job/x -n a/b", "\"a/b\" is no namespace's name"),
+        ("job/x -n a/b", "a namespace's name has only"),
+        ("job/x -n a.b", "a namespace's name has only"),
     ] {
         cluster.run(&format!("doctor {arguments}")).cannot_look(cause);
     }
