@@ -57,9 +57,13 @@ impl Facts<'_> {
         let mut gaps = Vec::from_iter(unmatched);
         gaps.extend(self.runtime_class_gap(rule));
         gaps.extend(self.selector_gap(&rule.node_selector));
-        let untyped = "its GPU pods that name no type are denied";
-        gaps.extend(self.type_gaps("defaultType", rule.default_type.as_deref(), untyped));
-        gaps.extend(self.type_gaps("allowedTypes", rule.allowed_types.as_deref(), "none of its GPU pods can run"));
+        // Admission passes over a default that cannot be met, with a warning.
+        gaps.extend(self.type_gaps("defaultType", rule.default_type.as_deref(), None));
+        gaps.extend(self.type_gaps(
+            "allowedTypes",
+            rule.allowed_types.as_deref(),
+            Some("none of its GPU pods can run"),
+        ));
         for Gap { field, text, remedy, harm } in gaps {
             let text = format!("the policy's rules[{position}].{field}: {text}");
             match harm.filter(|_| has_pods) {
@@ -114,12 +118,12 @@ impl Facts<'_> {
     }
 
     /// A list of types does harm only if none of them can be had.
-    fn type_gaps(&self, field: &'static str, types: Option<&[GpuType]>, harm: &'static str) -> Vec<Gap> {
+    fn type_gaps(&self, field: &'static str, types: Option<&[GpuType]>, harm: Option<&'static str>) -> Vec<Gap> {
         let Site { policy, catalog, .. } = self.site;
         let types = types.unwrap_or_default();
         let unknown: Vec<_> = types.iter().filter(|one| !self.site.knows(one)).collect();
         let may_come = catalog.offers().is_empty() || policy.when_no_node_fits == WhenNoNodeFits::Wait;
-        let harm = (unknown.len() == types.len() && !may_come).then_some(harm);
+        let harm = harm.filter(|_| unknown.len() == types.len() && !may_come);
         let gap = |one: &GpuType| {
             let known = catalog.type_names().into_iter().chain(policy.type_names().map(ToString::to_string));
             let hint = nearest::hint(&one.to_string(), known);

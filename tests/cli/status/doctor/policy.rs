@@ -35,10 +35,9 @@ fn what_stops_a_rules_pods_is_a_problem_with_the_nearest_name() {
         ("runtimeClassName: nvidai", "runtimeClassName: there is no RuntimeClass nvidai; the nearest is nvidia."),
         ("nodeSelector: {zoen: a}", "nodeSelector: no GPU node has the label zoen=a; the nearest is zone=a."),
         (
-            "defaultType: l44",
-            "defaultType: no node has the type l44, and the policy does not declare it; the nearest is l4.",
+            "allowedTypes: [l44]",
+            "allowedTypes: no node has the type l44, and the policy does not declare it; the nearest is l4.",
         ),
-        ("allowedTypes: [l44]", "allowedTypes: no node has the type l44"),
     ] {
         doctor(&format!("rules: [{{}}, {{{rule}}}]")).finds(&[&format!("PROBLEM  the policy's rules[1].{text}")]);
     }
@@ -59,7 +58,8 @@ fn what_may_be_meant_is_a_note() {
         ("rules: [{match: {namespace: kube-.*}}]", "matches only namespaces that are exempt"),
         ("rules: [{match: {namespace: later}, runtimeClassName: kata}]", "there is no RuntimeClass kata\n"),
         ("rules: [{allowedTypes: [l4, h100]}]", "allowedTypes: no node has the type h100"),
-        ("{whenNoNodeFits: wait, rules: [{defaultType: h100}]}", "defaultType: no node has the type h100"),
+        ("{whenNoNodeFits: wait, rules: [{allowedTypes: [h100]}]}", "allowedTypes: no node has the type h100"),
+        ("rules: [{defaultType: l44}]", "defaultType: no node has the type l44"),
     ] {
         doctor(policy).passes_with(&["note     the policy's rules[0].", text]);
     }
