@@ -10,6 +10,8 @@ use crate::api::gpu_node::{GpuNodeStatus, GpuStatus};
 use crate::k8s::affinity::Selectable;
 use crate::k8s::node::Node;
 
+pub const NEVER: &str = "no node that is up could ever run it";
+
 pub enum Prospect<'a> {
     Never(Obstacle),
     WhenFree(Shortage<'a>),

@@ -14,7 +14,7 @@ use super::findings::Findings;
 use super::placed_pod::PlacedPod;
 use super::queued::{self, Queued};
 use super::untranslated::IN_EXEMPT_NAMESPACE;
-use super::waiting_pod::{self, CHANGE_REQUEST, NEVER};
+use super::waiting_pod::{self, CHANGE_REQUEST};
 use crate::admission::Site;
 use crate::admission::fit::Needs;
 use crate::admission::plan::{Exposure, UNGUARDED};
@@ -23,6 +23,7 @@ use crate::admission::template::PodTemplate;
 use crate::api::keys::{PREFIX, RESOLVED};
 use crate::api::settings::Settings;
 use crate::cli::manifests;
+use crate::cli::prospect::NEVER;
 use crate::cli::translation::{refusal, request_key};
 use crate::gpu::NamedResource;
 

@@ -7,11 +7,10 @@ use super::findings::Findings;
 use crate::admission::fit::{Needs, Obstacle};
 use crate::admission::misfit::in_words;
 use crate::api::gpu_node::GpuStatus;
-use crate::cli::prospect::{Prospect, Shortage, Supply};
+use crate::cli::prospect::{NEVER, Prospect, Shortage, Supply};
 use crate::k8s::node::Node;
 use crate::text::some_of;
 
-pub const NEVER: &str = "no node that is up could ever run it";
 pub const CHANGE_REQUEST: &str = "Add such a node, or change the request; `gpuslot explain` shows what it means";
 const HEED_SCHEDULER: &str = "Mend what the scheduler names, such as CPU, memory or volumes";
 const WAIT_OR_HEED: &str = "Wait if the scheduler finds too few GPUs free, or else mend what it names";

@@ -15,11 +15,9 @@ use crate::admission::fit::Needs;
 use crate::admission::template::PodTemplate;
 use crate::api::keys::RESOLVED;
 use crate::cli::installation::Installation;
-use crate::cli::prospect::Supply;
+use crate::cli::prospect::{NEVER, Supply};
 use crate::cli::translation::{refusal, request_key};
 use crate::cli::waiting::{Alike, Hold, Waiter};
-
-const NEVER: &str = "no node that is up could ever run it";
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
