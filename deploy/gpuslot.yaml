@@ -433,7 +433,7 @@ rules:
   - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
 ---
 # Source: gpuslot/templates/viewer-rbac.yaml
-# For `status --live`. gpuslot's pods answer GET with nothing but figures.
+# For `status` and `usage`. gpuslot's pods answer GET with nothing but figures and the names of GPU pods.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -566,6 +566,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
             - {name: GPUSLOT_CUDA_VISIBLE_DEVICES, value: "ordinal"}
             - {name: GPUSLOT_FAULT_BACKOFF, value: "1m"}
             - {name: GPUSLOT_KUBELET_DIR, value: "/var/lib/kubelet"}
@@ -573,6 +575,9 @@ spec:
             - {name: GPUSLOT_NVIDIA_LABELS, value: "true"}
             - {name: GPUSLOT_OCCUPANCY, value: "withhold"}
             - {name: GPUSLOT_RESOURCE_NAME, value: "nvidia.com/gpu"}
+            - {name: GPUSLOT_USAGE_DAYS, value: "90"}
+            - {name: GPUSLOT_USAGE_DIR, value: "/run/gpuslot/usage"}
+            - {name: GPUSLOT_USAGE_SIZE, value: "64Mi"}
           ports:
             - {name: metrics, containerPort: 9400}
           readinessProbe:
@@ -600,6 +605,7 @@ spec:
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: usage, mountPath: /run/gpuslot/usage}
       volumes:
         # The driver root is below this, and may be mounted there after the plugin has started.
         - {name: host, hostPath: {path: /}}
@@ -609,6 +615,8 @@ spec:
         - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
         - {name: device-plugins, hostPath: {path: "/var/lib/kubelet/device-plugins"}}
         - {name: pod-resources, hostPath: {path: "/var/lib/kubelet/pod-resources"}}
+        # In memory, since its files are written every few seconds, and a full disk must not keep a container from starting.
+        - {name: usage, hostPath: {path: /run/gpuslot/usage, type: DirectoryOrCreate}}
 ---
 # Source: gpuslot/templates/webhook-deployment.yaml
 apiVersion: apps/v1
