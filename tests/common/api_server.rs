@@ -75,6 +75,7 @@ impl ApiServer {
     }
 
     /// Has `page` answer the requests for this path, whatever their query.
+    #[allow(dead_code, reason = "only the command line asks for such pages")]
     pub fn serve(&self, path: &str, page: impl Fn(&Uri, &HeaderMap) -> Response + Send + 'static) {
         self.store().pages.insert(path.into(), Box::new(page));
     }
