@@ -16,6 +16,8 @@ pub struct Pace {
     pub is_close: bool,
     /// With each process's part in the load.
     pub by_process: bool,
+    /// Differs whenever a task has come or gone. A new pace brings a sample at once, so that none spans two tasks.
+    pub turn: u64,
 }
 
 /// One GPU between two moments. The first sample of a GPU spans no time, and has only its processes.

@@ -29,6 +29,8 @@ pub struct Meter {
     handed_out: HandedOut,
     /// By GPU or slice.
     close_until: HashMap<Uuid, Timestamp>,
+    /// By GPU, how often a task has come or gone. A slice has no load that could be mixed up.
+    turns: HashMap<Uuid, u64>,
     /// By their key in the census.
     pods: BTreeMap<String, PodState>,
     /// Until the first census, nothing is known of the pods of restored holdings.
@@ -81,6 +83,7 @@ impl Meter {
         for device in devices {
             self.handed_out.insert(device.clone(), at);
             self.close_until.insert(device.uuid.clone(), at + CLOSE_TIME);
+            *self.turns.entry(device.uuid.clone()).or_default() += 1;
         }
     }
 
@@ -213,8 +216,11 @@ impl Meter {
         let has_just_started = !container.ids.is_subset(&holding.container_ids);
         holding.seen = now;
         holding.task.exit_code = container.exit_code;
-        if let Some(end) = pod.end_of(facts, position, now) {
+        if let (None, Some(end)) = (holding.task.end, pod.end_of(facts, position, now)) {
             holding.end_at(end);
+            for device in &holding.task.gpus {
+                *self.turns.entry(device.clone()).or_default() += 1;
+            }
         }
         if has_just_started {
             // Those of older runs go, since a container may be restarted thousands of times.
@@ -268,6 +274,7 @@ impl Meter {
             if let Some(place) = self.places.get(device) {
                 let pace = sampling.entry(place.gpu.clone()).or_default();
                 pace.is_close |= is_close || self.close_until.contains_key(device);
+                pace.turn = self.turns.get(&place.gpu).copied().unwrap_or(0);
                 pace.by_process |= (is_shared || place.is_shared) && place.gpu == *device;
             }
         };

@@ -113,7 +113,6 @@ impl<'a> Poller<'a> {
         }
     }
 
-    /// A GPU's pace changes when a task starts or ends, so it is sampled at once.
     fn change_sampling(&mut self, sampling: Sampling) {
         let earlier = std::mem::replace(&mut self.sampling, sampling);
         self.samplers.retain(|uuid, _| self.sampling.contains_key(uuid));

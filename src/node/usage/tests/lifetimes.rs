@@ -1,7 +1,6 @@
 //! From when to when a container holds its GPUs, and that it gets one record.
 
 use super::scene::*;
-use crate::gpu::Pace;
 use crate::node::usage::Sums;
 
 fn span(scene: &Scene, name: &str) -> (jiff::Timestamp, jiff::Timestamp) {
@@ -123,23 +122,35 @@ fn an_end_that_is_learnt_late_does_not_make_the_task_look_idle() {
 #[test]
 fn a_gpu_is_sampled_closely_only_while_its_task_is_young_or_ending() {
     let mut scene = Scene::new();
-    let pace = |scene: &Scene| scene.meter.sampling().get(WHOLE).copied();
-    let close = Some(Pace { is_close: true, by_process: false });
+    let is_close = |scene: &Scene| scene.meter.sampling().get(WHOLE).map(|pace| pace.is_close);
     scene.grant("a", &[WHOLE]);
-    assert_eq!(pace(&scene), close);
+    assert_eq!(is_close(&scene), Some(true));
     scene.admit("a");
     scene.send_census();
     scene.wait(300);
-    assert_eq!(pace(&scene), Some(Pace::default()));
+    assert_eq!(is_close(&scene), Some(false));
     scene.show_running("a");
-    assert_eq!(pace(&scene), close);
+    assert_eq!(is_close(&scene), Some(true));
     scene.wait(31);
-    assert_eq!(pace(&scene), Some(Pace::default()));
+    assert_eq!(is_close(&scene), Some(false));
     scene.exit("a", 0);
     scene.send_census();
-    assert_eq!(pace(&scene), close);
+    assert_eq!(is_close(&scene), Some(true));
     scene.wait(3);
-    assert_eq!(pace(&scene), None);
+    assert_eq!(is_close(&scene), None);
+}
+
+#[test]
+fn a_gpu_that_is_sampled_closely_already_gets_a_new_pace_when_it_changes_hands() {
+    let mut scene = Scene::new();
+    scene.start("a", &[WHOLE]);
+    scene.wait(1);
+    let while_held = scene.meter.sampling();
+    scene.exit("a", 0);
+    scene.send_census();
+    let once_ended = scene.meter.sampling();
+    scene.grant("b", &[WHOLE]);
+    assert!(while_held != once_ended && once_ended != scene.meter.sampling());
 }
 
 /// Tasks follow each other on one GPU. Some are deleted with no last status, and the plugin restarts now and then.
