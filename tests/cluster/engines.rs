@@ -3,11 +3,12 @@
 use std::fs;
 use std::path::PathBuf;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::lab::*;
 use crate::objects::*;
 use crate::stacks::{DRIVER_ONLY, OPERATOR, libcuda_version};
+use crate::usage::{BUSY_SECONDS_ERROR, busy_seconds};
 use crate::wait::until_eq;
 
 fn installed(path: &str) -> String {
@@ -96,6 +97,40 @@ fn nextflow_gives_each_process_the_gpus_that_its_selectors_ask_for() {
         expect("POLISH", Node::A100.machine().uuids_in_pci_order(), "0");
         assert!(printed.contains("SUMMARISE gpus= cuda= nvidia=void"), "{printed}");
     }
+}
+
+#[test]
+#[ignore = "needs the engines: make test-engines"]
+fn usage_by_process_has_the_loads_that_nextflows_tasks_played() {
+    let node = Node::H100;
+    let mut lab = Lab::alone(&[node]);
+    let namespace = lab.namespace.clone();
+    let (_, data) = workspace(&mut lab, &namespace);
+    nextflow(&data, "", &format!("usage.nf -c usage.config --namespace {namespace} --kind Pod --data {data}"));
+    until_eq(|| lab.kubectl("get pods -o name").ok(), "");
+    node.restart_plugin();
+    node.await_all_free();
+
+    println!("{}", gpuslot(&format!("usage -n {namespace} --by process")).ok());
+    let report = lab.usage("--by process");
+    for (process, tasks, seconds_busy, peak_mib) in
+        [("BUSY", 3, 27.0, 9000), ("IDLE", 1, 0.0, 500), ("HUNGRY", 1, 2.8, 78000)]
+    {
+        let group = report["groups"].as_array().unwrap().iter().find(|group| group["name"] == process).unwrap();
+        println!("{process} played {seconds_busy} busy seconds, and has {:.2}", busy_seconds(group));
+        assert_eq!((&group["tasks"], &group["peakMemoryMiB"]), (&json!(tasks), &json!(peak_mib)), "{group}");
+        assert!((busy_seconds(group) - seconds_busy).abs() <= BUSY_SECONDS_ERROR * f64::from(tasks), "{group}");
+        assert_eq!(group["idleSeconds"] == group["measuredSeconds"], process == "IDLE", "{group}");
+    }
+
+    assert!(report["advice"].to_string().contains("IDLE never ran a kernel"), "{}", report["advice"]);
+
+    let files = words("find", &format!("{data}/work -name .gpu-usage.json")).ok();
+    let read = |file| serde_json::from_slice::<Value>(&fs::read(file).unwrap()).unwrap();
+    let mut left =
+        Vec::from_iter(files.lines().map(read).map(|own| format!("{} {}", own["process"], own["peakMemoryMiB"])));
+    left.sort();
+    assert_eq!(left, [r#""BUSY" 9000"#, r#""BUSY" 9000"#, r#""BUSY" 9000"#, r#""HUNGRY" 78000"#, r#""IDLE" 500"#]);
 }
 
 #[test]

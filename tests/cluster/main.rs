@@ -24,6 +24,7 @@ mod security;
 mod soak;
 mod stacks;
 mod survival;
+mod usage;
 mod values;
 mod visibility;
 #[path = "../common/wait.rs"]

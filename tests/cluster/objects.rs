@@ -76,7 +76,7 @@ pub fn maker_of(kind: &str, pod: &Value) -> Value {
 }
 
 pub fn from_nextflow(pod: Value) -> Value {
-    pod.with("/metadata/labels", json!({"nextflow.io/app": "nextflow", "nextflow.io/taskName": "ALIGN_sample_1"}))
+    pod.with("/metadata/labels", json!({"nextflow.io/app": "nextflow", "nextflow.io/processName": "ALIGN", "nextflow.io/taskName": "ALIGN_sample_1"}))
 }
 
 pub trait Edit {

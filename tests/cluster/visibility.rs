@@ -95,7 +95,7 @@ fn status_agrees_with_the_pods_as_they_come_and_go_and_after_a_plugin_restart() 
 
     // Other tests have pods that wait too.
     let table = squeezed(&gpuslot(&format!("status -n {} -l gpuslot.io/type.h100", lab.namespace)).ok());
-    assert!(table.contains(&format!("80Gi allocated {}/a (ALIGN_sample_1)\n", lab.namespace)), "{table}");
+    assert!(table.contains(&format!("80Gi allocated {}/a (ALIGN_sample_1); held ", lab.namespace)), "{table}");
     assert!(table.ends_with("PODS WAITING\nh100 1 of 4 1 1\n") && !table.contains('\x1b'), "{table}");
     let free = gpuslot(&format!("status -n {} --free --type Tesla_M10 -o json", lab.namespace)).json();
     assert_eq!(free["gpus"].as_array().unwrap().len(), 1);
@@ -103,7 +103,7 @@ fn status_agrees_with_the_pods_as_they_come_and_go_and_after_a_plugin_restart() 
     assert_eq!(free["types"], json!([summary]));
     let wide = squeezed(&gpuslot("status mixed -o wide --live").ok());
     assert!(wide.contains(&format!("allocated 0% 0Gi {} 0000:1d:00.0 ", Node::MIXED.machine().gpus[1].uuid)), "{wide}");
-    assert!(wide.contains("/init; idle\n"), "{wide}");
+    assert!(wide.contains("/init; held "), "{wide}");
     assert!(metrics(&Node::H100.plugin()).contains(r#"holder_pod="a",holder_container="main"} 1"#));
     assert!(metrics(&pods_of("webhook")[0]).contains("\ngpuslot_policy_valid "));
 

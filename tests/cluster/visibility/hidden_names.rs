@@ -48,10 +48,12 @@ fn a_viewer_finds_no_other_teams_name_wherever_they_may_look() {
     let uid = kubectl(&format!("-n {other} get pod secret-pod -o jsonpath={{.metadata.uid}}")).ok();
     assert!(metrics(&plugin).contains(&format!(r#"holder_pod="",holder_container="",holder_uid="{uid}"}} 1"#)));
     let proxy = format!("/api/v1/namespaces/gpuslot/pods/{}:9400/proxy", plugin["metadata"]["name"].as_str().unwrap());
-    let mut pages = vec![seen.out, events.into()];
-    for line in
-        ["get gpunodes,nodes -o json".into(), format!("get --raw {proxy}/metrics"), format!("get --raw {proxy}/live")]
-    {
+    let usage = run_as("viewers", &lab.namespace, GPUSLOT, "usage -A -o wide").ok();
+    assert!(usage.contains("mine") && usage.contains(&format!("hidden pod {uid:.8}")), "{usage}");
+    until_contains(|| gpuslot(&format!("usage -n {other} --by process")).ok(), "ALIGN");
+    let mut pages = vec![seen.out, events.into(), usage];
+    let routes = ["metrics", "live", "usage"].map(|route| format!("get --raw {proxy}/{route}"));
+    for line in routes.into_iter().chain(["get gpunodes,nodes -o json".into()]) {
         pages.push(run_as("viewers", &lab.namespace, "kubectl", &line).ok());
     }
     for page in pages {
