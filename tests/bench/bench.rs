@@ -1,6 +1,9 @@
 //! The benchmarks behind docs/performance.md. `tests/bench/run` starts them.
 
 mod api;
+#[path = "../common/api_server.rs"]
+#[expect(dead_code, reason = "the tests use the rest")]
+mod api_server;
 mod cluster;
 #[path = "../../src/daemon/http.rs"]
 mod http;
@@ -18,6 +21,10 @@ mod processes;
 #[path = "../plugin/rig.rs"]
 #[expect(dead_code, reason = "the tests use the rest")]
 mod rig;
+#[path = "../plugin/tasks.rs"]
+#[expect(dead_code, reason = "the tests use the rest")]
+mod tasks;
+mod usage;
 #[path = "../common/wait.rs"]
 mod wait;
 mod webhook;
@@ -31,6 +38,8 @@ fn main() {
         Some("plugin") => plugin::run(),
         Some("cluster") => cluster::run(),
         Some("packing") => packing::run(),
+        Some("busy") => plugin::report_busy(),
+        Some("usage") => usage::run(),
         Some("empty-webhook") => webhook::serve_empty(),
         _ => panic!("use tests/bench/run"),
     }

@@ -1,16 +1,20 @@
 //! The plugin beside NVIDIA's, each under a stand-in kubelet on NVIDIA's real NVML with a stand-in kernel.
 
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use nvml_sim::machines::{self, H100};
 
+use crate::api_server::ApiServer;
 use crate::kubelet::{RUNTIME, api};
 use crate::measure::*;
 use crate::node::{GPU, Node};
 use crate::rig;
+use crate::tasks::{cgroup_of, has_measured};
 
 const IDLE_TIME: Duration = Duration::from_secs(40);
+/// It spans two writes of the running tasks' figures to the disk.
+const BUSY_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Plugin {
@@ -139,6 +143,49 @@ fn report_beside_peer() {
     row("idle memory (PSS), MiB", ours.pss_mib, theirs.map(|idle| idle.pss_mib));
     row("  of which not from files, MiB", ours.anonymous_mib, theirs.map(|idle| idle.anonymous_mib));
     row("idle CPU, % of a core", ours.cpu_percent, theirs.map(|idle| idle.cpu_percent));
+}
+
+/// Each GPU has a task with a process that keeps it busy, and each task has its usage file.
+pub fn report_busy() {
+    /// Longer than a new task is sampled closely.
+    const SETTLING_SECONDS: f64 = 35.0;
+    let api = ApiServer::start();
+    let mut node = Node::on_real_nvml(machines::with("bench", &[H100; 8]));
+    node.join(&api);
+    // In memory, as the chart has it.
+    node.variables.push(("GPUSLOT_USAGE_DIR", "/run/gpuslot/usage".into()));
+    let mut sleepers = Vec::new();
+    let (mut processes, mut loads) = (String::new(), String::new());
+    for gpu in &node.machine.gpus {
+        let pid = sleepers.push_mut(Command::new("cat").stdin(Stdio::piped()).spawn().unwrap()).id();
+        node.write(&format!("cgroup-{pid}"), &cgroup_of(&format!("task-{}", gpu.minor)));
+        rustix::mount::mount_bind(node.path(&format!("cgroup-{pid}")), format!("/proc/{pid}/cgroup")).unwrap();
+        processes += &format!("{} compute {pid} 9000\n", gpu.minor);
+        loads += &format!("{} {pid} 90 0 {}\n", gpu.minor, i64::MAX);
+    }
+    node.start();
+    let pid = node.plugin.as_ref().unwrap().id();
+    let idle = cpu_percent_over(pid, BUSY_TIME);
+
+    let start = |gpu: &nvml_sim::Gpu| node.run_task(&api, &format!("task-{}", gpu.minor), &gpu.uuid);
+    let tasks = Vec::from_iter(node.machine.gpus.iter().map(start));
+    rig::describe("processes", &processes);
+    rig::describe("loads", &loads);
+    node.await_record(&tasks[7], has_measured(2.0));
+    let young = cpu_percent_over(pid, Duration::from_secs(20));
+    node.await_record(&tasks[7], has_measured(SETTLING_SECONDS));
+    let busy = cpu_percent_over(pid, BUSY_TIME);
+    for task in &tasks {
+        let own = task.own_usage();
+        assert!(own["peakMemoryMiB"] == 9000 && own["meanUtilization"].as_f64() > Some(0.85), "{own}");
+    }
+    heading("The plugin and its children, on 8 busy GPUs", "busy", "free");
+    row("CPU, % of a core", busy, idle);
+    row("  in the first 30 s of all eight tasks", young, idle);
+    row("memory (PSS), MiB", memory_mib(pid, "Pss"), None);
+    for sleeper in &mut sleepers {
+        sleeper.wait().unwrap();
+    }
 }
 
 fn report_choices() {
