@@ -38,7 +38,7 @@ occupancy:
   ignoreProcesses: null
 
 usage:
-  # Each node keeps the records of its tasks within both of these limits. A record takes about 550 bytes.
+  # Each node keeps the records of its tasks within both of these limits. A record takes about 600 bytes.
   days: 90
   size: 64Mi
   # Gives each GPU container its own figures in GPUSLOT_USAGE_FILE.
@@ -113,7 +113,7 @@ webhook:
     enabled: false
     # A CA issuer of your own. If empty, the chart makes one.
     issuerRef: {}
-  # For a control plane that cannot reach the pod network. Viewers then get no figures from `gpuslot status --live`.
+  # For a control plane that cannot reach the pod network. Viewers then get no figures from `status --live` or `usage`.
   hostNetwork: false
   # A private GKE cluster's control plane reaches only 443 and 10250, unless a firewall rule adds more.
   port: 8443
