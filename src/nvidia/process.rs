@@ -28,8 +28,8 @@ pub type ChildId = u64;
 
 pub enum Message {
     Report(Report),
-    /// With the minor number of the GPU that it was calling NVML about. A child that hangs may still report Xids.
-    Failed(Failure, Option<u32>),
+    /// With what it was doing. A child that hangs may still report Xids.
+    Failed(Failure, Step),
     /// The process has gone. One that is stuck in the kernel never does.
     Ended,
 }
@@ -118,7 +118,7 @@ impl Reader {
     fn deadline(&self, step: Step) -> Instant {
         let allowed = match step {
             Step::Starting => self.start_timeout,
-            Step::Calling(_) => CALL_TIMEOUT,
+            Step::Calling(_) | Step::Sampling(_) => CALL_TIMEOUT,
             Step::Sleeping => POLL_PERIOD + CALL_TIMEOUT,
         };
         Instant::now() + allowed
@@ -127,7 +127,7 @@ impl Reader {
     /// Returns when the child's output ends.
     async fn read(&self, output: tokio::process::ChildStdout) {
         let mut lines = BufReader::new(output).split(b'\n');
-        let mut gpu = None;
+        let mut last_step = Step::Starting;
         let mut deadline = self.deadline(Step::Starting);
         let mut has_hung = false;
         loop {
@@ -137,22 +137,22 @@ impl Reader {
                 line = lines.next_segment() => line,
                 () = sleep_until(deadline), if !has_hung => {
                     has_hung = true;
-                    self.send(Message::Failed(Failure::Hung, gpu)).await;
+                    self.send(Message::Failed(Failure::Hung, last_step)).await;
                     continue;
                 }
             };
             let Ok(Some(line)) = line else {
-                return self.send(Message::Failed(Failure::Crashed, gpu)).await;
+                return self.send(Message::Failed(Failure::Crashed, last_step)).await;
             };
             match serde_json::from_slice(&line) {
                 Ok(Report::Step(step)) => {
-                    gpu = if let Step::Calling(minor) = step { minor } else { None };
+                    last_step = step;
                     deadline = self.deadline(step);
                 }
                 Ok(report) => self.send(Message::Report(report)).await,
                 Err(cause) if line.starts_with(b"{") => {
                     warn!(%cause, "cannot read a report of NVML's process");
-                    return self.send(Message::Failed(Failure::Crashed, gpu)).await;
+                    return self.send(Message::Failed(Failure::Crashed, last_step)).await;
                 }
                 Err(_) => debug!(line = ?String::from_utf8_lossy(&line), "NVML printed something"),
             }

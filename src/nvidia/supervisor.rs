@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
-use super::child::{Job, Report, Work};
+use super::child::{Job, Report, Step, Work};
 use super::host::Host;
 use super::installation::{self, NVML};
 use super::process::{Child, ChildId, Message};
@@ -70,6 +70,8 @@ struct Supervisor {
     /// By minor number, as is `stuck`. A GPU gets no other look until its last one has gone.
     looks: BTreeMap<u32, Child>,
     stuck: BTreeMap<u32, Failure>,
+    /// By minor number, the GPUs on which NVML has failed while it was sampling.
+    unsampled: BTreeSet<u32>,
     last_crash: Option<Instant>,
     /// After a crash, the GPUs stay offered until then while the next child starts.
     must_listen_by: Option<Instant>,
@@ -122,6 +124,7 @@ impl Supervisor {
             starting: None,
             looks: BTreeMap::new(),
             stuck: BTreeMap::new(),
+            unsampled: BTreeSet::new(),
             last_crash: None,
             must_listen_by: None,
             next_start: Instant::now(),
@@ -212,7 +215,7 @@ impl Supervisor {
     }
 
     fn spawn(&mut self, installation: &Installation, hidden: BTreeSet<u32>, timeout: Duration) -> Result<Child> {
-        let work = Work::Watch { library: installation.nvml.clone() };
+        let work = Work::Watch { library: installation.nvml.clone(), unsampled: self.unsampled.clone() };
         self.last_id += 1;
         Child::spawn(
             self.last_id,
@@ -308,8 +311,8 @@ impl Supervisor {
                     active.is_outdated = true;
                 }
             }
-            Message::Failed(failure, gpu) if is_active || is_starting => {
-                self.on_watcher_failure(is_active, failure, gpu).await?;
+            Message::Failed(failure, step) if is_active || is_starting => {
+                self.on_watcher_failure(is_active, failure, step).await?;
             }
             _ => {}
         }
@@ -336,7 +339,8 @@ impl Supervisor {
         Ok(self.events.send(NvmlEvent::Watching { survey: survey.into(), installation, hidden }).await?)
     }
 
-    async fn on_watcher_failure(&mut self, is_active: bool, failure: Failure, gpu: Option<u32>) -> Result<()> {
+    async fn on_watcher_failure(&mut self, is_active: bool, failure: Failure, step: Step) -> Result<()> {
+        let gpu = if let Step::Calling(minor) | Step::Sampling(minor) = step { minor } else { None };
         warn!(minor = gpu, "NVML has {failure}; its process is replaced");
         match &mut self.active {
             // Its other threads go on listening until the next child does.
@@ -346,6 +350,11 @@ impl Supervisor {
                 self.must_listen_by = Some(Instant::now() + TAKEOVER_TIMEOUT);
             }
             _ => self.starting = None,
+        }
+        if let Step::Sampling(Some(minor)) = step {
+            warn!("the usage of tasks on /dev/nvidia{minor} is not measured until the plugin restarts");
+            self.unsampled.insert(minor);
+            return Ok(());
         }
         if failure == Failure::Crashed {
             let earlier = self.last_crash.replace(Instant::now());

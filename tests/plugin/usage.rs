@@ -161,6 +161,24 @@ fn without_the_api_server_a_task_is_known_from_kubelet() {
 }
 
 #[test]
+fn nvml_failing_while_it_samples_takes_no_gpu_out() {
+    let mut machine = four_gpus();
+    machine.gpus[0].hang.push("nvmlDeviceGetSamples".into());
+    for gpu in [1, 2] {
+        machine.gpus[gpu].crash.push("nvmlDeviceGetTotalEnergyConsumption".into());
+    }
+    let mut node = Node::serving(machine, &[]);
+    for gpu in 0..3 {
+        node.admit(&format!("task-{gpu}"), &node.uuid(gpu));
+        let minor = node.machine.gpus[gpu].minor;
+        until_contains(|| node.log(), &format!("/dev/nvidia{minor} is not measured"));
+        node.await_poll(gpu);
+    }
+    node.await_record(&node.admit("sound", &node.uuid(3)), has_measured(2.0));
+    assert!(node.lists(GPU).iter().flatten().all(|device| device.health == "Healthy"), "{}", node.log());
+}
+
+#[test]
 #[ignore = "needs root: make test-nvidia"]
 fn a_full_disk_stops_no_task_and_loses_no_record() {
     rig::keep_mounts_private();

@@ -37,7 +37,11 @@ pub struct Job {
 #[derive(Serialize, Deserialize)]
 pub enum Work {
     /// Survey the GPUs, and then report their Xids and readings.
-    Watch { library: PathBuf },
+    Watch {
+        library: PathBuf,
+        /// The minor numbers of the GPUs whose load must not be sampled.
+        unsampled: BTreeSet<u32>,
+    },
     /// Become one of the host's programs, which may load NVML itself.
     Run(Program),
 }
@@ -71,6 +75,8 @@ pub enum Step {
     Starting,
     /// Calling NVML about the GPU with this minor number, or about none.
     Calling(Option<u32>),
+    /// Likewise, but only for a task's usage. A failure then says nothing of the GPU's health.
+    Sampling(Option<u32>),
     Sleeping,
 }
 
@@ -98,10 +104,10 @@ fn run(job: &str) -> Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let isolation = isolation::hide_gpus(&host_root, &hidden);
     match work {
-        Work::Watch { library } => {
+        Work::Watch { library, unsampled } => {
             // Watching the healthy GPUs matters more than letting the others be reset.
             let isolation_error = isolation.err().map(|cause| format!("{cause:#}"));
-            if let Err(cause) = watch::run(&Host { root: host_root }, &library, &hidden, isolation_error) {
+            if let Err(cause) = watch::run(&Host { root: host_root }, &library, &hidden, &unsampled, isolation_error) {
                 Report::Absent(format!("{cause:#}")).send();
             }
             Ok(())

@@ -1,6 +1,6 @@
 //! The thread that polls every GPU, and samples those that are held.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, Thread};
@@ -75,6 +75,8 @@ pub struct Poller<'a> {
     gpus: &'a [OpenGpu<'a>],
     /// As the survey found it.
     driver_version: Option<String>,
+    /// By minor number.
+    unsampled: &'a BTreeSet<u32>,
     sampling: Sampling,
     samplers: BTreeMap<Uuid, Sampler>,
     last_poll: Instant,
@@ -82,10 +84,15 @@ pub struct Poller<'a> {
 }
 
 impl<'a> Poller<'a> {
-    pub fn new(nvml: &'a Nvml, gpus: &'a [OpenGpu<'a>], driver_version: Option<String>) -> Self {
+    pub fn new(
+        nvml: &'a Nvml,
+        gpus: &'a [OpenGpu<'a>],
+        driver_version: Option<String>,
+        unsampled: &'a BTreeSet<u32>,
+    ) -> Self {
         let (sampling, samplers) = Default::default();
         let now = Instant::now();
-        Self { nvml, gpus, driver_version, sampling, samplers, last_poll: now, last_close_sample: now }
+        Self { nvml, gpus, driver_version, unsampled, sampling, samplers, last_poll: now, last_close_sample: now }
     }
 
     pub fn run(mut self, requests: &Requests) {
@@ -121,7 +128,6 @@ impl<'a> Poller<'a> {
 
     fn poll_and_sample(&mut self) {
         let readings = poll(self.gpus);
-        self.sample(|_, _| true, &readings);
         Report::Step(Step::Calling(None)).send();
         self.last_poll = Instant::now();
         self.last_close_sample = self.last_poll;
@@ -130,20 +136,22 @@ impl<'a> Poller<'a> {
             return Report::Outdated.send();
         }
         let has_changed = readings.values().any(|readings| readings.has_changed && !readings.lost);
-        Report::Readings(readings).send();
+        // Faults go first, since sampling a GPU that is dying may hang.
+        Report::Readings(readings.clone()).send();
         if has_changed {
             Report::Outdated.send();
         }
+        self.sample(|uuid, _| readings.get(uuid).is_some_and(|readings| !readings.lost), &readings);
     }
 
     /// Samples those of the held GPUs that are due. A GPU that has just been polled is not asked for its processes again.
     fn sample(&mut self, is_due: impl Fn(&Uuid, &Sampling) -> bool, polled: &BTreeMap<Uuid, Readings>) {
         let mut samples = Vec::new();
-        for OpenGpu { gpu, device } in self.gpus {
+        for OpenGpu { gpu, device } in self.gpus.iter().filter(|open| !open.gpu.is_among(self.unsampled)) {
             let Some(&pace) = self.sampling.get(&gpu.uuid).filter(|_| is_due(&gpu.uuid, &self.sampling)) else {
                 continue;
             };
-            Report::Step(Step::Calling(gpu.minor)).send();
+            Report::Step(Step::Sampling(gpu.minor)).send();
             let processes = match polled.get(&gpu.uuid) {
                 Some(readings) => readings.processes.clone(),
                 None => readings::processes(device).ok(),

@@ -24,7 +24,13 @@ use crate::nvidia::host::Host;
 const EVENT_WAIT: Duration = Duration::from_secs(1);
 
 /// Returns when the plugin closes our standard input. An error means that NVML did not start.
-pub fn run(host: &Host, library: &Path, hidden: &BTreeSet<u32>, isolation_error: Option<String>) -> Result<()> {
+pub fn run(
+    host: &Host,
+    library: &Path,
+    hidden: &BTreeSet<u32>,
+    unsampled: &BTreeSet<u32>,
+    isolation_error: Option<String>,
+) -> Result<()> {
     // The kernel closes the GPUs when we exit, and NVML's own shutdown could hang.
     let nvml = &*Box::leak(Box::new(start(library)?));
     let (inventory, gpus) = survey(nvml, host, hidden)?;
@@ -49,7 +55,7 @@ pub fn run(host: &Host, library: &Path, hidden: &BTreeSet<u32>, isolation_error:
             scope.spawn(move || listen(nvml, &events, uuid, requests));
         }
         scope.spawn(|| read_input(requests));
-        Poller::new(nvml, &gpus, driver_version).run(requests);
+        Poller::new(nvml, &gpus, driver_version, unsampled).run(requests);
     });
     Ok(())
 }
