@@ -20,7 +20,7 @@ use crate::gpu::{Booking, Measurement, Sampling, Uuid};
 use crate::kubelet::checkpoint;
 use crate::node::config::Options;
 use crate::node::events::Event;
-use crate::node::usage::{FOLDER_IN_CONTAINER, Granted, Meter, Note, Standing, Totals};
+use crate::node::usage::{FOLDER_IN_CONTAINER, Granted, Meter, Note, Standing, ThisNode, Totals};
 use crate::node::{Input, Snapshot};
 use crate::nvidia::host::Host;
 
@@ -87,9 +87,10 @@ pub struct Metering {
 impl Metering {
     pub fn new(options: &Options, places: Places, channels: Channels) -> Self {
         let now = Instant::now();
+        let node = ThisNode { name: options.node_name.clone().unwrap_or_default(), boot_id: places.host.boot_id() };
         Self {
             channels,
-            meter: Meter::new(options.node_name.clone().unwrap_or_default(), options.hide_names),
+            meter: Meter::new(node, options.hide_names),
             hides_names: options.hide_names,
             kubelet_socket: places.kubelet_socket,
             owners: OwnerReader::new(places.host),

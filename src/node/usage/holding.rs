@@ -8,15 +8,15 @@ use serde::{Deserialize, Serialize};
 
 use super::census::{ContainerFacts, PodFacts};
 use super::tally::Tally;
-use super::timeline::{Claim, Raised, Timeline, Whose};
+use super::timeline::{Claim, Interval, Raised, Timeline, Whose};
 use super::totals::Sums;
 use crate::api::usage::Task;
 use crate::gpu::{Card, DeviceId, Uuid};
 
 /// Kubelet reports a container's ID a second or two after it has started.
 const ID_TIME: SignedDuration = SignedDuration::from_secs(15);
-/// For the sample that covers a container's last moment. A GPU that is out gives none.
-const LAST_SAMPLE_TIME: SignedDuration = SignedDuration::from_secs(3);
+/// For a container's last sample and its exit code. A GPU that is out gives no sample, and a deleted pod no code.
+const LAST_NEWS_TIME: SignedDuration = SignedDuration::from_secs(3);
 /// A GPU is said to be unused only if this much of its time was measured.
 const WELL_MEASURED: f64 = 0.8;
 
@@ -27,6 +27,12 @@ pub(super) struct Place {
     pub gpu_instance: Option<u32>,
     pub card: Card,
     pub is_shared: bool,
+}
+
+#[derive(Default)]
+pub struct ThisNode {
+    pub name: String,
+    pub boot_id: String,
 }
 
 /// It is stored while it runs, so a field may be added but never changed.
@@ -41,6 +47,8 @@ pub struct Holding {
     pub(super) is_alone_in_pod: bool,
     pub(super) usage_folders: BTreeSet<PathBuf>,
     pub(super) tallies: BTreeMap<Uuid, Tally>,
+    /// Of the node, when it began.
+    pub(super) boot_id: String,
     /// When its pod was last known to be there.
     pub(super) seen: Timestamp,
     /// What the metrics have of it.
@@ -57,13 +65,19 @@ fn to_the_millisecond(time: Timestamp) -> Timestamp {
 
 impl Holding {
     /// It has no devices yet.
-    pub(super) fn new(pod_key: &str, pod: &PodFacts, container: &ContainerFacts, node: &str, start: Timestamp) -> Self {
+    pub(super) fn new(
+        pod_key: &str,
+        pod: &PodFacts,
+        container: &ContainerFacts,
+        node: &ThisNode,
+        start: Timestamp,
+    ) -> Self {
         let task = Task {
             namespace: pod.namespace.clone(),
             pod: pod.name.clone(),
             container: container.name.clone(),
             pod_uid: pod.uid.clone(),
-            node: node.into(),
+            node: node.name.clone(),
             workflow: pod.origin.workflow.clone(),
             run: pod.origin.run.clone(),
             process: pod.origin.process.clone(),
@@ -77,6 +91,7 @@ impl Holding {
             is_alone_in_pod: pod.containers.len() == 1,
             usage_folders: BTreeSet::new(),
             tallies: BTreeMap::new(),
+            boot_id: node.boot_id.clone(),
             seen: start,
             counted: Sums::default(),
         }
@@ -107,57 +122,66 @@ impl Holding {
         self.task.memory_mib = card.memory_mib.map(|mib| mib.0);
     }
 
-    /// Counts what is new on the timeline of one of its devices.
-    pub(super) fn follow(&mut self, device: &Uuid, place: &Place, timeline: &Timeline, now: Timestamp) {
-        let claim = Claim {
-            pod_uid: self.task.pod_uid.as_deref(),
-            container_ids: &self.container_ids,
+    fn claim(&self, device: &Uuid, place: &Place) -> Claim {
+        Claim {
+            pod_uid: self.task.pod_uid.clone(),
+            container_ids: self.container_ids.clone(),
             is_alone_in_pod: self.is_alone_in_pod,
             is_shared: self.task.shared,
             is_slice: place.gpu != *device,
             gpu_instance: place.gpu_instance,
-        };
-        let Some(tally) = self.tallies.get_mut(device) else {
+        }
+    }
+
+    fn must_wait(&self, claim: &Claim, interval: &Interval, now: Timestamp) -> bool {
+        self.task.end.is_none() && interval.sample.to > now - ID_TIME && claim.awaits_id(interval)
+    }
+
+    /// Counts the samples that are new on the timeline of one of its devices.
+    pub(super) fn take_samples(&mut self, device: &Uuid, place: &Place, timeline: &Timeline, now: Timestamp) {
+        let claim = self.claim(device, place);
+        let Some(mut tally) = self.tallies.get(device).cloned() else {
             return;
         };
-        let (start, end) = (self.task.start, self.task.end);
-        let must_wait = |interval, at| end.is_none() && at > now - ID_TIME && claim.awaits_id(interval);
-        for interval in &timeline.intervals {
-            let (from, to) = (interval.sample.from, interval.sample.to);
-            if to <= tally.until {
-                continue;
-            }
-            if must_wait(interval, to) {
-                break;
-            }
-            tally.add(&claim.part(interval), from, to, end);
+        let counted_until = tally.until;
+        let new = timeline.intervals.iter().filter(|interval| interval.sample.to > counted_until);
+        for interval in new.take_while(|interval| !self.must_wait(&claim, interval, now)) {
+            tally.add(&claim.part(interval), interval.sample.from, interval.sample.to, self.task.end);
         }
+        self.tallies.insert(device.clone(), tally);
+    }
 
-        let is_in_its_time = |raised: &&Raised| start <= raised.at && end.is_none_or(|end| raised.at <= end);
+    /// `company_since` is when the first of the device's other holders got it.
+    pub(super) fn take_xids(
+        &mut self,
+        device: &Uuid,
+        place: &Place,
+        timeline: &Timeline,
+        company_since: Option<Timestamp>,
+        now: Timestamp,
+    ) {
+        let claim = self.claim(device, place);
         let has_failed = self.task.exit_code.is_some_and(|code| code != 0);
-        let (mut own, mut shared) = (Vec::new(), Vec::new());
-        for Raised { at, xid, scene } in timeline.xids.iter().filter(is_in_its_time) {
-            if !claim.covers(xid.gpu_instance) || must_wait(scene, *at) {
+        for Raised { at, xid, last_look } in &timeline.xids {
+            let is_in_its_time = self.task.start <= *at && self.task.end.is_none_or(|end| *at <= end);
+            let is_listed = self.task.xids.contains(&xid.code) || self.task.shared_xids.contains(&xid.code);
+            if !is_in_its_time || is_listed || !claim.covers(xid.gpu_instance) || self.must_wait(&claim, last_look, now)
+            {
                 continue;
             }
-            let was_there = claim.has(Whose::Own, scene);
-            let had_company = claim.has(Whose::Anothers, scene) || claim.has(Whose::Unknown, scene);
-            if !claim.is_shared || (was_there && !had_company) {
-                own.push(xid.code);
-            } else if was_there || has_failed {
-                shared.push(xid.code);
+            // Another holder's process may have come since the last look.
+            let had_company = company_since.is_some_and(|since| since <= *at) || claim.has(Whose::Anothers, last_look);
+            if !claim.is_shared || !had_company {
+                self.task.xids.push(xid.code);
+            } else if has_failed || claim.has(Whose::Own, last_look) {
+                self.task.shared_xids.push(xid.code);
             }
-        }
-        for (codes, found) in [(&mut self.task.xids, own), (&mut self.task.shared_xids, shared)] {
-            codes.extend(found);
-            codes.sort_unstable();
-            codes.dedup();
         }
     }
 
     pub(super) fn is_complete(&self, now: Timestamp) -> bool {
-        let has_last_samples = |end| self.tallies.values().all(|tally| tally.until >= end);
-        self.task.end.is_some_and(|end| has_last_samples(end) || now >= end + LAST_SAMPLE_TIME)
+        let has_all = |end| self.task.exit_code.is_some() && self.tallies.values().all(|tally| tally.until >= end);
+        self.task.end.is_some_and(|end| has_all(end) || now - LAST_NEWS_TIME >= end)
     }
 
     pub(super) fn held_seconds(&self) -> f64 {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use jiff::{SignedDuration, Timestamp};
 
 use super::census::{Census, PodFacts};
-use super::holding::{Holding, Place};
+use super::holding::{Holding, Place, ThisNode};
 use super::pod_state::{HandedOut, PodState};
 use super::timeline::{Owners, Timeline};
 use super::totals::{Sums, Totals};
@@ -15,12 +15,14 @@ use crate::node::device::Device;
 /// A GPU is sampled closely for this long after it is handed out, and after its container starts. So a task of a few
 /// seconds is seen, and a long one costs little.
 const CLOSE_TIME: SignedDuration = SignedDuration::from_secs(30);
+/// A GPU that has not been sampled for this long may have become busy.
+const STALE_AFTER: SignedDuration = SignedDuration::from_secs(30);
 /// For the checkpoint and the pod to tell of the same task, whichever comes first.
 const MEETING_TIME: SignedDuration = SignedDuration::from_secs(60);
 
 #[derive(Default)]
 pub struct Meter {
-    node: String,
+    node: ThisNode,
     hides_names: bool,
     /// By GPU or slice. One that goes stays here, since its last holder's record needs it.
     places: HashMap<Uuid, Place>,
@@ -54,13 +56,17 @@ pub struct Progress {
 }
 
 impl Meter {
-    pub fn new(node: String, hides_names: bool) -> Self {
+    pub fn new(node: ThisNode, hides_names: bool) -> Self {
         Self { node, hides_names, ..Self::default() }
     }
 
     /// Carries on with the holdings that an earlier plugin left.
-    pub fn restore(&mut self, holdings: Vec<Holding>) {
-        for holding in &holdings {
+    pub fn restore(&mut self, mut holdings: Vec<Holding>) {
+        for holding in &mut holdings {
+            // The runtime gives a container that died with its node the time of the next boot for its end.
+            if holding.boot_id != self.node.boot_id {
+                holding.end_at(holding.seen);
+            }
             self.pods.entry(holding.pod_key.clone()).or_default().opened.insert(holding.task.container.clone());
         }
         self.holdings = holdings;
@@ -109,6 +115,18 @@ impl Meter {
             if !pod.bookings.contains(booking) {
                 pod.claim_grants(&booking.devices, &mut self.handed_out);
                 pod.bookings.push(booking.clone());
+                if let Some(granted) = pod.granted {
+                    self.end_earlier_holders(booking, granted);
+                }
+            }
+        }
+    }
+
+    /// Kubelet gives a device again only once its holder has ended, which the API server may be slow to tell us.
+    fn end_earlier_holders(&mut self, booking: &Booking, granted: Timestamp) {
+        for (key, pod) in &mut self.pods {
+            if *key != booking.pod_uid && pod.granted < Some(granted) && pod.has_any_of(&booking.devices) {
+                pod.ended.get_or_insert(granted);
             }
         }
     }
@@ -164,9 +182,10 @@ impl Meter {
         self.open_holdings(now);
         let has_opened = self.holdings.len() > count_before;
         let mut holdings = std::mem::take(&mut self.holdings);
+        let starts = starts_by_device(&holdings);
         for holding in &mut holdings {
             self.update_from_pod(holding, now);
-            self.update_from_gpus(holding, now);
+            self.update_from_gpus(holding, &starts, now);
             self.count(holding, now);
         }
         let complete = Vec::from_iter(holdings.extract_if(.., |holding| holding.is_complete(now)));
@@ -229,7 +248,7 @@ impl Meter {
         }
     }
 
-    fn update_from_gpus(&self, holding: &mut Holding, now: Timestamp) {
+    fn update_from_gpus(&self, holding: &mut Holding, starts: &Starts, now: Timestamp) {
         for device in holding.task.gpus.clone() {
             let Some(place) = self.places.get(&device) else {
                 continue;
@@ -238,7 +257,8 @@ impl Meter {
                 holding.describe(&place.card);
             }
             if let Some(timeline) = self.timelines.get(&place.gpu) {
-                holding.follow(&device, place, timeline, now);
+                holding.take_samples(&device, place, timeline, now);
+                holding.take_xids(&device, place, timeline, company_since(starts, &device, holding.task.start), now);
             }
         }
     }
@@ -270,21 +290,21 @@ impl Meter {
 
     pub fn sampling(&self) -> Sampling {
         let mut sampling = Sampling::new();
-        let mut want = |device: &Uuid, is_close: bool, is_shared: bool| {
-            if let Some(place) = self.places.get(device) {
-                let pace = sampling.entry(place.gpu.clone()).or_default();
-                pace.is_close |= is_close || self.close_until.contains_key(device);
-                pace.turn = self.turns.get(&place.gpu).copied().unwrap_or(0);
-                pace.by_process |= (is_shared || place.is_shared) && place.gpu == *device;
-            }
-        };
-        for device in self.close_until.keys() {
-            want(device, true, false);
-        }
-        for holding in &self.holdings {
-            for device in &holding.task.gpus {
-                want(device, holding.task.end.is_some(), holding.task.shared);
-            }
+        let just_handed_out = self.close_until.keys().map(|device| (device, None));
+        let held = self
+            .holdings
+            .iter()
+            .flat_map(|holding| holding.task.gpus.iter().map(|device| (device, Some(&holding.task))));
+        for (device, task) in just_handed_out.chain(held) {
+            let Some(place) = self.places.get(device) else {
+                continue;
+            };
+            let is_ending = task.is_some_and(|task| task.end.is_some());
+            let is_shared = place.is_shared || task.is_some_and(|task| task.shared);
+            let pace = sampling.entry(place.gpu.clone()).or_default();
+            pace.is_close |= is_ending || self.close_until.contains_key(device);
+            pace.by_process |= is_shared && place.gpu == *device;
+            pace.turn = self.turns.get(&place.gpu).copied().unwrap_or(0);
         }
         sampling
     }
@@ -303,8 +323,7 @@ impl Meter {
         for holding in self.holdings.iter().filter(|holding| holding.task.end.is_none()) {
             for (device, tally) in &holding.tallies {
                 let held_seconds = holding.held_seconds();
-                // A GPU that is no longer sampled may have become busy.
-                let is_fresh = tally.measured_seconds > 0.0 && tally.until + CLOSE_TIME > holding.seen;
+                let is_fresh = tally.measured_seconds > 0.0 && tally.until > holding.seen - STALE_AFTER;
                 let idle_seconds = is_fresh.then_some(tally.idle_stretch_seconds);
                 let standing = standings.entry(device.clone()).or_insert(Standing { held_seconds, idle_seconds });
                 standing.held_seconds = standing.held_seconds.max(held_seconds);
@@ -313,4 +332,26 @@ impl Meter {
         }
         standings
     }
+}
+
+/// When each holder of a device got it, the earliest first.
+type Starts = HashMap<Uuid, Vec<Timestamp>>;
+
+fn starts_by_device(holdings: &[Holding]) -> Starts {
+    let mut starts = Starts::new();
+    for holding in holdings {
+        for device in &holding.task.gpus {
+            starts.entry(device.clone()).or_default().push(holding.task.start);
+        }
+    }
+    for of_device in starts.values_mut() {
+        of_device.sort_unstable();
+    }
+    starts
+}
+
+/// The earliest start on a device, leaving out that of the holder who asks.
+fn company_since(starts: &Starts, device: &Uuid, own_start: Timestamp) -> Option<Timestamp> {
+    let of_device = starts.get(device)?;
+    of_device.get(usize::from(of_device.first() == Some(&own_start))).copied()
 }

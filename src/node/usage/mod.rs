@@ -2,6 +2,9 @@
 //!
 //! The `Meter` learns of a GPU's load before it learns who holds that GPU. So it keeps a short `Timeline` for each
 //! GPU, and each `Holding` takes its part of that once its holder is known. A holding that has ended becomes a `Task`.
+//!
+//! Three sources tell who holds what. A grant is our answer to Allocate, which has the time and no pod. A booking is
+//! kubelet's note of that answer, which has the pod's UID. The census has the pods as the API server shows them.
 
 mod census;
 mod holding;
@@ -20,7 +23,7 @@ use jiff::Timestamp;
 use super::cdi::{ContainerEdits, Mount};
 use crate::gpu::DeviceId;
 pub use census::Census;
-pub use holding::Holding;
+pub use holding::{Holding, ThisNode};
 pub use meter::{Meter, Standing};
 pub use timeline::Owners;
 pub use totals::{Sums, Totals};

@@ -42,6 +42,10 @@ impl PodState {
         own.flat_map(|booking| &booking.devices).chain(&container.devices).cloned().collect()
     }
 
+    pub fn has_any_of(&self, devices: &[DeviceId]) -> bool {
+        self.bookings.iter().flat_map(|booking| &booking.devices).any(|device| devices.contains(device))
+    }
+
     fn have_a_device_in_common(&self, one: &ContainerFacts, other: &ContainerFacts) -> bool {
         !self.devices_of(one).is_disjoint(&self.devices_of(other))
     }
@@ -72,5 +76,5 @@ impl PodState {
 
 /// `finished` is cut to a whole second, so the moment at which we learn of it is the better figure unless that is late.
 fn released(finished: Timestamp, learnt: Timestamp) -> Timestamp {
-    learnt.min(finished + RELEASE_TIME)
+    finished.min(learnt - RELEASE_TIME) + RELEASE_TIME
 }

@@ -73,8 +73,8 @@ impl Tally {
         }
     }
 
-    /// A container that ran kernels and was never seen with memory had a process that lived between two samples.
+    /// A process may live between two samples. So a peak of nothing counts only where no kernel is known to have run.
     pub fn peak_memory_mib(&self) -> Option<u64> {
-        self.peak_memory_mib.filter(|peak| *peak > 0 || self.busy_seconds == 0.0)
+        self.peak_memory_mib.filter(|peak| *peak > 0 || (self.measured_seconds > 0.0 && self.busy_seconds == 0.0))
     }
 }

@@ -9,6 +9,8 @@ use crate::k8s::cgroup::Cgroup;
 
 /// A holder that is learnt later than this loses its first samples.
 const KEPT_FOR: SignedDuration = SignedDuration::from_secs(120);
+/// A sample may arrive after a later one, or after a later Xid.
+const OUT_OF_ORDER: SignedDuration = SignedDuration::from_secs(2);
 /// A task can raise thousands of one Xid.
 const SAME_XID_WITHIN: SignedDuration = SignedDuration::from_secs(1);
 
@@ -32,14 +34,14 @@ pub(super) struct Raised {
     pub at: Timestamp,
     pub xid: Xid,
     /// The last look at the GPU before it.
-    pub scene: Interval,
+    pub last_look: Interval,
 }
 
 /// How one container's processes on one device are told from others.
-pub(super) struct Claim<'a> {
+pub(super) struct Claim {
     /// Absent without the API server. Every process is then taken for the holder's, unless the device is shared.
-    pub pod_uid: Option<&'a str>,
-    pub container_ids: &'a BTreeSet<String>,
+    pub pod_uid: Option<String>,
+    pub container_ids: BTreeSet<String>,
     pub is_alone_in_pod: bool,
     pub is_shared: bool,
     pub is_slice: bool,
@@ -63,28 +65,30 @@ pub(super) enum Whose {
 
 impl Timeline {
     pub fn add_sample(&mut self, sample: Sample, owners: Owners) {
-        self.forget_before(sample.to - KEPT_FOR);
+        self.keep_only_recent(sample.to);
         self.intervals.push_back(Interval { sample, owners });
     }
 
     pub fn add_xid(&mut self, xid: Xid, now: Timestamp) {
-        self.forget_before(now - KEPT_FOR);
+        self.keep_only_recent(now);
         let mut recent = self.xids.iter().rev().take_while(|raised| raised.at > now - SAME_XID_WITHIN);
         if !recent.any(|raised| raised.xid == xid) {
-            let scene = self.intervals.back().cloned().unwrap_or_default();
-            self.xids.push_back(Raised { at: now, xid, scene });
+            let last_look = self.intervals.back().cloned().unwrap_or_default();
+            self.xids.push_back(Raised { at: now, xid, last_look });
         }
     }
 
-    fn forget_before(&mut self, oldest: Timestamp) {
-        self.intervals.retain(|interval| interval.sample.to >= oldest);
-        self.xids.retain(|raised| raised.at >= oldest);
+    /// What lies ahead is from before the clock was put back, and would be taken for a later task's.
+    fn keep_only_recent(&mut self, now: Timestamp) {
+        let recent = now - KEPT_FOR..=now + OUT_OF_ORDER;
+        self.intervals.retain(|interval| recent.contains(&interval.sample.to));
+        self.xids.retain(|raised| recent.contains(&raised.at));
     }
 }
 
-impl Claim<'_> {
+impl Claim {
     fn whose(&self, pid: u32, interval: &Interval) -> Whose {
-        let (Some(cgroup), Some(uid)) = (interval.owners.get(&pid), self.pod_uid) else {
+        let (Some(cgroup), Some(uid)) = (interval.owners.get(&pid), self.pod_uid.as_deref()) else {
             return if self.is_shared { Whose::Unknown } else { Whose::Own };
         };
         // Under gVisor the process on the GPU is the sandbox's, so only the pod is known.
@@ -97,7 +101,7 @@ impl Claim<'_> {
     /// Whether a process may turn out to be the container's, once kubelet has reported the container's ID.
     pub fn awaits_id(&self, interval: &Interval) -> bool {
         let may_be_own = |(pid, cgroup): (&u32, &Cgroup)| {
-            let may_be_of_pod = cgroup.pod_uid.is_none() || cgroup.pod_uid.as_deref() == self.pod_uid;
+            let may_be_of_pod = cgroup.pod_uid.is_none() || cgroup.pod_uid == self.pod_uid;
             may_be_of_pod && !cgroup.container_ids.is_empty() && self.whose(*pid, interval) == Whose::Anothers
         };
         self.container_ids.is_empty() && interval.owners.iter().any(may_be_own)

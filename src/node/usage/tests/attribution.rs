@@ -96,6 +96,7 @@ fn two_containers_of_one_pod_on_a_shared_gpu_are_told_apart() {
     scene.show_running("a/two");
     scene.delete("a");
     scene.send_census();
+    scene.wait(3);
     let found = ["a/one", "a/two"].map(|name| figures(&scene.record_of(name)));
     assert_eq!(found, [(Some(0.1), Some(1000)), (Some(0.3), Some(2000))]);
 }
@@ -132,17 +133,29 @@ fn a_slice_has_its_own_memory_and_xids_and_no_other_figure() {
 }
 
 #[test]
-fn an_xid_on_a_shared_gpu_is_a_tasks_own_only_if_it_was_alone_there() {
+fn an_xid_on_a_shared_gpu_is_a_tasks_own_only_if_it_was_the_only_holder() {
     let mut scene = Scene::new();
-    for (pod, id) in [("a", "GPU-s::0"), ("b", "GPU-s::1"), ("absent", "GPU-s::2")] {
-        scene.start(pod, &[id]);
-    }
+    scene.start("a", &["GPU-s::0"]);
     scene.play(SHARED, 2, &[("a", 10, 10)]);
     scene.raise(SHARED, 13, None);
-    scene.play(SHARED, 2, &[("a", 10, 10), ("b", 10, 10)]);
+    scene.wait(1);
+    scene.start("sudden", &["GPU-s::1"]);
+    scene.start("absent", &["GPU-s::2"]);
+    scene.play(SHARED, 2, &[("a", 10, 10)]);
     scene.raise(SHARED, 31, None);
-    let xids = ["a", "b", "absent"].map(|pod| scene.finish(pod)).map(|task| (task.xids, task.shared_xids));
+    scene.exit("sudden", 1);
+    scene.finish("absent");
+    scene.finish("a");
+    let xids = ["a", "sudden", "absent"].map(|pod| scene.record_of(pod)).map(|task| (task.xids, task.shared_xids));
     assert_eq!(xids, [(vec![13], vec![31]), (vec![], vec![31]), (vec![], vec![])]);
+}
+
+#[test]
+fn a_slice_that_was_never_seen_with_a_process_has_no_peak() {
+    let mut scene = Scene::new();
+    scene.start("a", &["MIG-1"]);
+    scene.play(SLICED, 3, &[]);
+    assert_eq!(figures(&scene.finish("a")), (None, None));
 }
 
 #[test]

@@ -36,6 +36,7 @@ fn the_wait_for_an_image_counts_as_held_and_idle() {
     scene.play(WHOLE, 600, &[]);
     scene.delete("a");
     scene.send_census();
+    scene.wait(3);
     let task = scene.record_of("a");
     assert_eq!((task.gpu_seconds, task.idle_seconds, task.exit_code), (600.0, Some(600.0), None));
 }
@@ -120,6 +121,43 @@ fn an_end_that_is_learnt_late_does_not_make_the_task_look_idle() {
 }
 
 #[test]
+fn a_task_ends_when_its_gpu_is_given_again_even_if_the_api_server_is_silent() {
+    let mut scene = Scene::new();
+    scene.start("a", &[WHOLE]);
+    scene.play(WHOLE, 20, &[("a", 10, 0)]);
+    scene.grant("b", &[WHOLE]);
+    scene.play(WHOLE, 50, &[("b", 10, 100)]);
+    let task = scene.record_of("a");
+    assert_eq!((task.gpu_seconds, task.mean_utilization), (20.0, Some(0.0)));
+}
+
+#[test]
+fn the_time_for_which_a_node_was_off_is_nobodys() {
+    let mut scene = Scene::new();
+    scene.start("a", &[WHOLE]);
+    scene.wait(20);
+    scene.restart(|scene| {
+        scene.meter = new_meter("second");
+        scene.wait(200_000);
+        scene.exit("a", 255);
+    });
+    assert_eq!(span(&scene, "a"), (at(0), at(20)));
+}
+
+#[test]
+fn after_the_clock_is_put_back_a_task_does_not_get_the_last_ones_samples() {
+    let mut scene = Scene::new();
+    scene.start("a", &[WHOLE]);
+    scene.play(WHOLE, 60, &[("a", 10, 100)]);
+    scene.finish("a");
+    scene.wait(-50);
+    scene.play(WHOLE, 1, &[]);
+    scene.start("b", &[WHOLE]);
+    scene.play(WHOLE, 10, &[("b", 10, 20)]);
+    assert_eq!(scene.finish("b").mean_utilization, Some(0.2));
+}
+
+#[test]
 fn a_gpu_is_sampled_closely_only_while_its_task_is_young_or_ending() {
     let mut scene = Scene::new();
     let is_close = |scene: &Scene| scene.meter.sampling().get(WHOLE).map(|pace| pace.is_close);
@@ -177,6 +215,8 @@ fn each_task_of_a_queue_gets_one_record_with_its_own_figures() {
             scene.send_census();
             expected.push((pod.to_owned(), seconds as f64, Some(mib), Some(f64::from(percent) / 100.0)));
         }
+        scene.wait(3);
+        scene.records.sort_by_key(|task| task.start);
         let figures = scene
             .records
             .iter()

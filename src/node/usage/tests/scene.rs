@@ -9,7 +9,7 @@ use crate::api::usage::Task;
 use crate::gpu::{Booking, DeviceId, Gpu, Mib, Process, Sample, Slice, Xid};
 use crate::k8s::cgroup::Cgroup;
 use crate::k8s::pod::Pod;
-use crate::node::usage::{Census, Holding, Meter, Owners};
+use crate::node::usage::{Census, Holding, Meter, Owners, ThisNode};
 use crate::node::{Allocations, Device};
 
 pub const WHOLE: &str = "GPU-a";
@@ -59,8 +59,8 @@ fn devices() -> Vec<Device> {
     devices
 }
 
-fn new_meter() -> Meter {
-    let mut meter = Meter::new("node".into(), false);
+pub fn new_meter(boot_id: &str) -> Meter {
+    let mut meter = Meter::new(ThisNode { name: "node".into(), boot_id: boot_id.into() }, false);
     meter.on_devices(&devices());
     meter
 }
@@ -77,7 +77,15 @@ fn container_id(name: &str) -> String {
 impl Scene {
     pub fn new() -> Self {
         let (records, bookings, pods) = Default::default();
-        Self { meter: new_meter(), now: at(0), records, cgroups_name_pods: true, has_weights: true, bookings, pods }
+        Self {
+            meter: new_meter("first"),
+            now: at(0),
+            records,
+            cgroups_name_pods: true,
+            has_weights: true,
+            bookings,
+            pods,
+        }
     }
 
     pub fn advance(&mut self) {
@@ -229,7 +237,7 @@ impl Scene {
     /// A new plugin takes over from what this one has stored.
     pub fn restart(&mut self, meanwhile: impl FnOnce(&mut Self)) {
         let stored = serde_json::to_string(self.meter.holdings()).unwrap();
-        self.meter = new_meter();
+        self.meter = new_meter("first");
         meanwhile(self);
         self.meter.restore(serde_json::from_str(&stored).unwrap());
         self.meter.on_bookings(&self.bookings);
