@@ -77,12 +77,13 @@ impl Tracker {
         };
         let mut sent = None;
         let mut sent_census = None;
+        let mut is_census_due = false;
         loop {
             pods.index.add_resources(self.snapshots.borrow_and_update().listing.resources());
             tokio::select! {
                 Some(event) = events.next() => self.on_event(event, &mut pods).await?,
                 changed = self.snapshots.changed() => changed?,
-                () = sleep(QUIET_TIME), if pods.index.has_unknown_pods() => {}
+                () = sleep(QUIET_TIME), if pods.index.has_unknown_pods() || is_census_due => {}
             }
             if !pods.has_been_listed {
                 continue;
@@ -92,7 +93,8 @@ impl Tracker {
             }
             let allocations = pods.index.allocations();
             let census = Census::of_pods(pods.index.pods(), &allocations);
-            if sent_census.as_ref() != Some(&census) && self.tell_meter(census.clone()) {
+            is_census_due = sent_census.as_ref() != Some(&census) && !self.tell_meter(census.clone());
+            if !is_census_due {
                 sent_census = Some(census);
             }
             if sent.as_ref() != Some(&allocations) {

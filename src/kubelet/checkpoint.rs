@@ -69,5 +69,6 @@ pub fn bookings(kubelet_socket: &Path, usage_folder: &str) -> Option<Vec<Booking
 
 fn entries(path: &Path) -> Option<Vec<Entry>> {
     let file: serde_json::Value = serde_json::from_slice(&std::fs::read(path).ok()?).ok()?;
-    Vec::deserialize(&file["Data"]["PodDeviceEntries"]).ok()
+    // Go writes an empty list as null.
+    Option::deserialize(file["Data"].get("PodDeviceEntries")?).ok().map(Option::unwrap_or_default)
 }

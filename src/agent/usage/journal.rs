@@ -13,6 +13,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::api::usage::Task;
 
 const SUFFIX: &str = ".v1.jsonl";
+const BUFFER_SIZE: usize = 64 << 10;
 /// Whole files are dropped, so these two say how exactly the limits are kept.
 const FILES_IN_LIMIT: u64 = 16;
 const FILE_SPAN: SignedDuration = SignedDuration::from_hours(24);
@@ -60,15 +61,19 @@ impl Journal {
     }
 
     /// The files that may have a record which was written at `since` or later, the oldest first.
-    pub fn files_since(&self, since: Option<Timestamp>) -> Vec<PathBuf> {
+    fn files_since(&self, since: Option<Timestamp>) -> Vec<PathBuf> {
         let is_wanted = |segment: &Segment| segment.is_our_format && since.is_none_or(|since| segment.changed >= since);
         self.segments().into_iter().filter(is_wanted).map(|segment| segment.path).collect()
     }
 
+    /// Of those files. One that is pruned meanwhile is passed over.
+    pub fn lines_since(&self, since: Option<Timestamp>) -> impl Iterator<Item = Vec<u8>> + use<> {
+        let files = self.files_since(since).into_iter().flat_map(File::open);
+        files.flat_map(|file| BufReader::with_capacity(BUFFER_SIZE, file).split(b'\n').map_while(Result::ok))
+    }
+
     pub fn records_since(&self, since: Timestamp) -> impl Iterator<Item = Task> + use<> {
-        let files = self.files_since(Some(since)).into_iter().flat_map(File::open);
-        let lines = files.flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
-        lines.filter_map(|line| serde_json::from_slice(&line).ok())
+        self.lines_since(Some(since)).filter_map(|line| serde_json::from_slice(&line).ok())
     }
 
     /// Records name pods, so only root may read them.

@@ -105,12 +105,14 @@ impl Metering {
     }
 
     pub async fn run(mut self) -> Result<()> {
+        self.task_files.make_root();
         self.meter.restore(self.storage.restore());
         self.channels.snapshots.mark_changed();
         self.read_bookings();
         loop {
             let Channels { notes, measurements, snapshots, leaving, .. } = &mut self.channels;
             let wake = if self.storing.is_empty() { self.next_tick.min(self.next_store) } else { self.next_tick };
+            let mut is_urgent = true;
             tokio::select! {
                 // A grant comes before the census that has its pod.
                 biased;
@@ -120,11 +122,16 @@ impl Metering {
                     changed?;
                     self.meter.on_devices(&snapshots.borrow_and_update().devices);
                 }
-                Some(measurement) = measurements.recv() => self.on_measurement(measurement),
+                Some(measurement) = measurements.recv() => {
+                    // A task can raise thousands of Xids a second.
+                    is_urgent = !matches!(measurement, Measurement::Xid(_));
+                    self.on_measurement(measurement);
+                }
                 Some(stored) = self.storing.join_next() => self.on_stored(stored?).await?,
                 () = sleep_until(wake) => {}
             }
-            if self.channels.notes.is_empty() && self.channels.measurements.is_empty() {
+            let has_heard_all = self.channels.notes.is_empty() && self.channels.measurements.is_empty();
+            if (is_urgent && has_heard_all) || Instant::now() >= wake {
                 self.catch_up();
             }
         }
@@ -146,7 +153,10 @@ impl Metering {
 
     fn on_measurement(&mut self, measurement: Measurement) {
         match measurement {
-            Measurement::Xid(xid) => self.meter.on_xid(xid, Timestamp::now()),
+            Measurement::Xid(xid) => {
+                self.meter.on_xid(xid, Timestamp::now());
+                self.next_tick = self.next_tick.min(Instant::now() + QUICK_TICK);
+            }
             Measurement::Samples(samples) => {
                 for sample in samples {
                     let owners = self.owners.read(&sample);
@@ -175,8 +185,7 @@ impl Metering {
             (false, true) => SLOW_TICK,
             (false, false) => SWEEP_PERIOD,
         };
-        let is_sooner_one_due = !is_tick && self.meter.is_changing();
-        self.next_tick = if is_sooner_one_due { self.next_tick.min(now + period) } else { now + period };
+        self.next_tick = if is_tick { now + period } else { self.next_tick.min(now + period) };
         if now >= self.next_sweep {
             self.next_sweep = now + SWEEP_PERIOD;
             self.sweep_task_files();

@@ -3,8 +3,6 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::convert::Infallible;
-use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -85,10 +83,7 @@ impl Answer {
     /// Nothing is read until a piece is asked for. A piece may be empty.
     fn pieces(self, storage: Storage) -> impl Iterator<Item = Vec<u8>> + Send + use<> {
         let since = self.query.since;
-        let paths = std::iter::once_with(move || storage.journal().files_since(since)).flatten();
-        // A file may be pruned meanwhile.
-        let files = paths.flat_map(File::open).map(|file| BufReader::with_capacity(PIECE_SIZE, file));
-        let mut lines = files.flat_map(|file| file.split(b'\n').map_while(Result::ok));
+        let mut lines = std::iter::once_with(move || storage.journal().lines_since(since)).flatten();
         let mut is_over = false;
         std::iter::from_fn(move || {
             if is_over {

@@ -1,6 +1,7 @@
 //! The file in which each container reads its own usage. It has a folder to itself, which only that container mounts.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
@@ -23,6 +24,17 @@ pub struct TaskFiles {
 impl TaskFiles {
     pub fn new(root: Option<PathBuf>) -> Self {
         Self { root, is_failing: false }
+    }
+
+    /// Each container reaches its own folder by its mount, so no other user of the host needs to get in.
+    pub fn make_root(&self) {
+        let Some(root) = &self.root else {
+            return;
+        };
+        let made = fs::create_dir_all(root).and_then(|()| fs::set_permissions(root, fs::Permissions::from_mode(0o700)));
+        if let Err(cause) = made {
+            warn!(%cause, ?root, "cannot make the folder for GPUSLOT_USAGE_FILE");
+        }
     }
 
     pub fn write_record(&mut self, holding: &Holding, record: &Task) {
