@@ -37,7 +37,7 @@ impl Requests {
         Self { is_ending, wants_poll, sampling, poller: thread::current() }
     }
 
-    pub fn is_ending(&self) -> bool {
+    fn is_ending(&self) -> bool {
         self.is_ending.load(Ordering::Relaxed)
     }
 

@@ -20,10 +20,14 @@ use super::{Report, Step};
 use crate::gpu::{Gpu, Inventory, Survey, Uuid, Xid};
 use crate::nvidia::host::Host;
 
-/// NVML's wait cannot be interrupted, so this is how long a child that is told to end may take.
-const EVENT_WAIT: Duration = Duration::from_secs(1);
+/// An Xid ends the wait at once, so this only sets how often a thread wakes for nothing.
+const EVENT_WAIT: Duration = Duration::from_secs(10);
+/// After a wait that has failed.
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// For the listeners to report what is queued, since the child that takes over hears only later Xids.
+const ENDING_TIME: Duration = Duration::from_secs(1);
 
-/// Returns when the plugin closes our standard input. An error means that NVML did not start.
+/// Ends the process when the plugin closes our standard input. An error means that NVML did not start.
 pub fn run(
     host: &Host,
     library: &Path,
@@ -122,32 +126,32 @@ fn read_input(requests: &Requests) {
         requests.sample(sampling);
     }
     requests.end();
+    thread::sleep(ENDING_TIME);
+    // SAFETY: it runs no handler. NVML's wait cannot be interrupted, so the listeners are not joined.
+    unsafe { libc::_exit(0) }
 }
 
-/// Before it ends it reads what is queued, since the child that takes over hears only later Xids.
 fn listen(nvml: &Nvml, events: &EventSet, uuid: &Uuid, requests: &Requests) {
     loop {
-        let is_ending = requests.is_ending();
-        match next_event(nvml, events, if is_ending { Duration::ZERO } else { EVENT_WAIT }) {
+        match next_event(nvml, events) {
             Ok(event) => {
                 let gpu_instance = Some(event.gpuInstanceId).filter(|id| *id != u32::MAX);
                 Report::Xid(Xid { uuid: uuid.clone(), code: event.eventData, gpu_instance }).send();
                 // The driver's recovery action says how bad some Xids are.
                 requests.poll_soon();
             }
-            Err(_) if is_ending => return,
             Err(NvmlError::Timeout) => {}
             Err(_) => {
                 // The poll finds out whether the GPU is lost.
                 requests.poll_soon();
-                thread::sleep(EVENT_WAIT);
+                thread::sleep(RETRY_PAUSE);
             }
         }
     }
 }
 
 /// The wrapper's own call drops the MIG instance that an Xid is about.
-fn next_event(nvml: &Nvml, events: &EventSet, wait: Duration) -> Result<nvmlEventData_t, NvmlError> {
+fn next_event(nvml: &Nvml, events: &EventSet) -> Result<nvmlEventData_t, NvmlError> {
     let function = nvml.lib().nvmlEventSetWait_v2.as_ref().map_err(|_| NvmlError::FunctionNotFound)?;
     let mut event = nvmlEventData_t {
         device: std::ptr::null_mut(),
@@ -157,5 +161,5 @@ fn next_event(nvml: &Nvml, events: &EventSet, wait: Duration) -> Result<nvmlEven
         computeInstanceId: u32::MAX,
     };
     // SAFETY: the set is live, and `event` is of the type that the call fills.
-    nvml_try(unsafe { function(events.handle(), &mut event, wait.as_millis() as u32) }).map(|()| event)
+    nvml_try(unsafe { function(events.handle(), &mut event, EVENT_WAIT.as_millis() as u32) }).map(|()| event)
 }
