@@ -68,6 +68,9 @@ pub struct GpuNodeStatus {
     /// Where the plugin's live figures are: `<namespace>/<pod>:<port>`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plugin: Option<String>,
+    /// How a task is kept to its share of a GPU, on a node that has shares.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share_limit: Option<ShareLimit>,
     /// What is wrong with the node as a whole.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<Problem>,
@@ -92,6 +95,18 @@ pub enum Phase {
     /// Another release's phase. Never write it: the CRD of 0.1.0 refuses it.
     #[serde(other)]
     Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ShareLimit {
+    /// The driver refuses a task more memory than its share. Otherwise the plugin only watches.
+    pub capped: bool,
+    /// Why the driver does not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The plugin evicts a pod that it finds with more than its share.
+    pub evicts: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -123,9 +138,12 @@ pub struct GpuStatus {
     /// Absent where the GPU is not advertised at all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource: Option<String>,
-    /// How many containers may hold it at once, if it is time-sliced.
+    /// How many containers may hold it at once, if it is time-sliced or cut into shares.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<u32>,
+    /// The memory of each, if it is cut into shares.
+    #[serde(rename = "shareMiB", skip_serializing_if = "Option::is_none")]
+    pub share_mib: Option<u64>,
     /// How many of its replicas can be had now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub free_replicas: Option<u32>,
@@ -185,6 +203,9 @@ pub struct Holder {
     /// When kubelet admitted the pod, in RFC 3339.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<String>,
+    /// It has been seen with more memory than its share.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub over_share: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

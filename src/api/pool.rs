@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::api::keys::{
     CAPABILITY_LABEL, COUNT_LABEL, MEMORY_LABEL, MODEL_LABEL, POOL_LABEL_PREFIX, PREFIX, RUN_LABEL, TYPE_LABEL_PREFIX,
 };
-use crate::gpu::{Card, MigProfile, ResourceName};
+use crate::gpu::{Card, MigProfile, ResourceName, Share};
 use crate::k8s::Labels;
 
 const MAX_LABEL_LENGTH: usize = 63;
@@ -68,6 +68,12 @@ impl Pool {
         };
         let value = label_text(&if shared { format!("{name}_shared") } else { name });
         Self { selector: vec![(pool_label(&resource), value)], resource, cards, count, shared }
+    }
+
+    /// Its devices are shares of this size. Such a pool is `shared` too, so that an earlier release never takes one of
+    /// them for a whole GPU.
+    pub fn share(&self) -> Option<Share> {
+        Share::of_resource(&self.resource)
     }
 
     pub fn is_sliced(&self) -> bool {

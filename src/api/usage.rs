@@ -49,7 +49,10 @@ pub struct Task {
     pub r#type: Option<String>,
     #[serde(rename = "memoryMiB")]
     pub memory_mib: Option<u64>,
-    /// Its GPUs were time-sliced.
+    /// The size of its share, if it had one.
+    #[serde(rename = "shareMiB")]
+    pub share_mib: Option<u64>,
+    /// Its GPUs were time-sliced, or cut into shares.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shared: bool,
     #[cfg_attr(test, schemars(with = "String"))]

@@ -12,6 +12,7 @@ mod product;
 mod readings;
 mod resource;
 mod sample;
+mod share;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
@@ -29,3 +30,4 @@ pub use product::Product;
 pub use readings::{Fabric, Process, Readings, Usage};
 pub use resource::{DEFAULT_RESOURCE, NamedResource, ResourceName};
 pub use sample::{Measurement, Pace, Sample, Sampling};
+pub use share::Share;

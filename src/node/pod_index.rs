@@ -56,8 +56,8 @@ fn allocation(pod: &Pod, assignment: &Assignment) -> Allocation {
         pod: pod.metadata.name.clone().unwrap_or_default(),
         container: assignment.container.clone(),
         task: pod.task().cloned(),
-        pod_uid: None,
         since: pod.status.start_time.clone(),
+        ..Holder::default()
     };
     Allocation {
         device: assignment.device.clone(),
