@@ -9,6 +9,8 @@ mod claim;
 #[cfg(target_os = "linux")]
 mod gpus;
 #[cfg(target_os = "linux")]
+mod hook;
+#[cfg(target_os = "linux")]
 mod launch;
 #[cfg(target_os = "linux")]
 mod message;
@@ -21,7 +23,8 @@ use std::process::ExitCode;
 
 #[cfg(target_os = "linux")]
 fn main() -> ExitCode {
-    launch::run()
+    let called_as = std::env::args_os().next().map(std::path::PathBuf::from);
+    if called_as.is_some_and(|path| path.ends_with(hook::NAME)) { hook::run() } else { launch::run() }
 }
 
 /// Cargo builds every program of a package, so this one must compile wherever the command line does.
