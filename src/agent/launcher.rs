@@ -50,7 +50,7 @@ pub async fn install(state: StateFolder, inputs: mpsc::Sender<Input>) -> Result<
 /// Returns whether the folder has the program, even an earlier copy.
 fn install_in(state: &StateFolder) -> bool {
     let folder = state.current().join(FOLDER);
-    if let Err(cause) = copy_into(&folder) {
+    if let Err(cause) = copy_to(&folder.join(PROGRAM)) {
         warn!(%cause, ?folder, "cannot copy {PROGRAM} from beside this program; containers get the earlier copy, or none");
     }
     folder.join(PROGRAM).is_file()
@@ -58,13 +58,14 @@ fn install_in(state: &StateFolder) -> bool {
 
 fn restore_in(state: &StateFolder) -> bool {
     let folder = state.current().join(FOLDER);
-    folder.join(PROGRAM).is_file() || copy_into(&folder).is_ok()
+    folder.join(PROGRAM).is_file() || copy_to(&folder.join(PROGRAM)).is_ok()
 }
 
-fn copy_into(folder: &Path) -> io::Result<()> {
+/// Does nothing if the same program is there already.
+pub fn copy_to(installed: &Path) -> io::Result<()> {
     let source = std::env::current_exe()?.with_file_name(PROGRAM);
-    let installed = folder.join(PROGRAM);
-    if let Ok(present) = fs::read(&installed)
+    let folder = installed.parent().unwrap_or(installed);
+    if let Ok(present) = fs::read(installed)
         && present == fs::read(&source)?
     {
         return Ok(());
@@ -75,5 +76,5 @@ fn copy_into(folder: &Path) -> io::Result<()> {
     io::copy(&mut program, draft.as_file_mut())?;
     draft.as_file().set_permissions(fs::Permissions::from_mode(0o755))?;
     // No wait for the disk: a copy that a crash has torn is replaced at the next start, before it is mounted.
-    Ok(draft.into_temp_path().persist(&installed)?)
+    Ok(draft.into_temp_path().persist(installed)?)
 }

@@ -28,6 +28,10 @@ struct DeviceGauges {
     power: Gauges,
     held: Gauges,
     idle: Gauges,
+    shares: Gauges,
+    shares_held: Gauges,
+    share_size: Gauges,
+    share_exceeded: Gauges,
 }
 
 pub fn registry(snapshot: &Snapshot, figures: &Figures, activity: &Activity, usage: &Latest) -> Registry {
@@ -128,6 +132,10 @@ impl DeviceGauges {
             power: Gauges::register(registry, "gpu_power_watts", "The power that the GPU draws"),
             held: Gauges::register(registry, "gpu_held_seconds", "For how long the GPU has been held"),
             idle: Gauges::register(registry, "gpu_idle_seconds", "For how long a held GPU has been idle"),
+            shares: Gauges::register(registry, "gpu_shares", "How many shares the GPU is cut into"),
+            shares_held: Gauges::register(registry, "gpu_shares_held", "How many of them are held"),
+            share_size: Gauges::register(registry, "gpu_share_bytes", "The memory of each"),
+            share_exceeded: Gauges::register(registry, "share_exceeded", "1 for each holder that has had more"),
         }
     }
 
@@ -144,7 +152,13 @@ impl DeviceGauges {
                 ("holder_container", &holder.container),
             ]);
             more.extend(holder.pod_uid.iter().flat_map(|uid| labels([("holder_uid", uid)])));
-            self.holder.set(&with(more), Some(1.0));
+            self.holder.set(&with(more.clone()), Some(1.0));
+            self.share_exceeded.set(&with(more), holder.over_share.then_some(1.0));
+        }
+        if let Some(cap) = device.cap() {
+            self.shares.set(&identity, Some(device.capacity().into()));
+            self.shares_held.set(&identity, Some(device.held_count().into()));
+            self.share_size.set(&identity, Some((cap.size.0 << 20) as f64));
         }
     }
 

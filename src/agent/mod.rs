@@ -16,6 +16,7 @@ mod options;
 mod outputs;
 mod publish;
 mod routes;
+mod shares;
 mod state_folder;
 mod store;
 mod usage;
@@ -34,7 +35,7 @@ use tracing::info;
 use crate::daemon::{self, Tasks};
 use crate::gpu::ListedPod;
 use crate::kubelet::{Activity, pod_resources};
-use crate::node::config::{OccupancyMode, Options};
+use crate::node::config::{OccupancyMode, Options, ShareOverrun};
 use crate::node::usage::Note;
 use crate::node::{Allocations, Counts, HostRead, Input, NodeState, Now, Snapshot};
 use crate::nvidia::{self, host::Host};
@@ -45,6 +46,7 @@ pub use options::AgentOptions;
 use outputs::Outputs;
 pub use publish::CrashedNode;
 use publish::{Cluster, Publishing, connect};
+use shares::Capper;
 use state_folder::StateFolder;
 use store::Store;
 
@@ -97,11 +99,12 @@ impl Agent {
             publishing: None,
         };
         agent.spawn("metering usage", blocking::on_own_thread(HostRead::Usage, agent.inputs(), metering));
+        agent.start_capper(&node_options, &host, &state_folder);
         agent.start_file_tasks(&node_options, state_folder, store)?;
         let through_facts = agent.start_driver_tasks(&node_options, host);
         let at_start = if is_kubelet_idle { agent.list_allocations().await? } else { Vec::new() };
         agent.start_routes().await?;
-        agent.start_cluster_tasks(node_options.node_name, at_start, through_facts).await?;
+        agent.start_cluster_tasks(node_options, at_start, through_facts).await?;
         Ok(agent)
     }
 
@@ -168,6 +171,16 @@ impl Agent {
         }
         self.usage.leave().await;
         Ok(())
+    }
+
+    /// A site with no shares is spared its thread.
+    fn start_capper(&mut self, node_options: &Options, host: &Host, state_folder: &StateFolder) {
+        if node_options.shares.0.is_empty() {
+            return;
+        }
+        let capper = Capper::new(host.clone(), state_folder.clone(), self.options.cdi_dir.clone());
+        let capping = capper.run(self.outputs.cap_needs.subscribe(), self.inputs());
+        self.spawn("limiting shares", blocking::on_own_thread(HostRead::Caps, self.inputs(), capping));
     }
 
     fn start_file_tasks(&mut self, node_options: &Options, state_folder: StateFolder, store: Store) -> Result<()> {
@@ -240,7 +253,7 @@ impl Agent {
 
     async fn start_cluster_tasks(
         &mut self,
-        node_name: Option<String>,
+        node_options: Options,
         at_start: Vec<ListedPod>,
         through_facts: mpsc::Sender<Input>,
     ) -> Result<()> {
@@ -253,7 +266,7 @@ impl Agent {
             usage_notes: self.usage_notes(),
         };
         let usage_events = self.usage.events.take().expect("the cluster's tasks start once");
-        let Some((client, name)) = connect(node_name).await else {
+        let Some((client, name)) = connect(node_options.node_name).await else {
             self.state.apply(Input::NoApiServer, now())?;
             self.outputs.update(&self.state);
             self.spawn("finding holders", tracker.run_without_api_server());
@@ -264,6 +277,9 @@ impl Agent {
         self.outputs.events = Some(event_sender);
         self.spawn("sending events", publish::events::send(client.clone(), name.clone(), events));
         self.spawn("sending usage events", publish::events::send(client.clone(), name.clone(), usage_events));
+        if node_options.share_overrun == ShareOverrun::Evict {
+            self.spawn("evicting", shares::eviction::evict(client.clone(), self.usage.latest.clone()));
+        }
 
         let address = self.address(client.default_namespace());
         let cluster = Cluster::watch(&mut self.tasks, client, name);

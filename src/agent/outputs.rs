@@ -7,6 +7,7 @@ use tracing::{info, warn};
 
 use crate::api::gpu_node::Phase;
 use crate::gpu::WatchConfig;
+use crate::node::caps::CapNeeds;
 use crate::node::delivery::Needs;
 use crate::node::events::{Event, EventRecorder};
 use crate::node::{Counts, Figures, NodeState, SavedState, Snapshot};
@@ -17,6 +18,7 @@ pub struct Outputs {
     pub figures: watch::Sender<Figures>,
     pub watch_config: watch::Sender<WatchConfig>,
     pub needs: watch::Sender<Option<Needs>>,
+    pub cap_needs: watch::Sender<Option<CapNeeds>>,
     pub config_label: watch::Sender<Option<String>>,
     pub saved: watch::Sender<SavedState>,
     /// When the loop last came round.
@@ -41,6 +43,7 @@ impl Outputs {
             figures: watch::Sender::default(),
             watch_config: watch::Sender::new(state.watch_config()),
             needs: watch::Sender::default(),
+            cap_needs: watch::Sender::default(),
             config_label: watch::Sender::new(state.config_label()),
             saved: watch::Sender::new(state.saved().clone()),
             updated: watch::Sender::new(Instant::now()),
@@ -61,6 +64,7 @@ impl Outputs {
         publish(&self.snapshot, snapshot);
         publish(&self.watch_config, state.watch_config());
         publish(&self.needs, state.delivery_needs());
+        publish(&self.cap_needs, state.cap_needs());
         publish(&self.config_label, state.config_label());
         self.figures.send_replace(state.figures());
         self.updated.send_replace(Instant::now());

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Capability, Card, DeviceIndex, Mib, MigProfile, Uuid};
+use super::{Capability, Card, DeviceIndex, Mib, MigProfile, Share, Uuid};
 
 /// What one start of NVML found.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -52,6 +52,9 @@ pub struct Gpu {
     pub model: Option<String>,
     #[serde(rename = "memoryMiB")]
     pub memory_mib: Option<Mib>,
+    /// The part of that which the driver keeps for itself.
+    #[serde(rename = "reservedMiB", skip_serializing_if = "Option::is_none")]
+    pub reserved_mib: Option<Mib>,
     pub capability: Option<Capability>,
     pub mig_capable: bool,
     /// Present in MIG mode.
@@ -94,6 +97,10 @@ impl Gpu {
             capability: self.capability,
             profile: slice.map(|slice| slice.profile.clone().unwrap_or_else(|| "unknown".into())),
         }
+    }
+
+    pub fn size_of(&self, share: Share) -> Option<Mib> {
+        share.size_on(&self.card(None), self.reserved_mib.unwrap_or(Mib(0)))
     }
 
     pub fn uuid_of<'a>(&'a self, slice: Option<&'a Slice>) -> &'a Uuid {

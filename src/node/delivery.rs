@@ -52,6 +52,8 @@ pub struct Delivery {
     pub mounts: Vec<Mount>,
     pub variable: Variable,
     pub cdi: Option<Cdi>,
+    /// The container runtime resolves CDI names, whether or not the driver comes that way.
+    pub has_cdi: bool,
     /// Why no task could use a GPU. None is offered then.
     pub obstacle: Option<Problem>,
     pub warnings: Vec<Problem>,

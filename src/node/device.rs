@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::allocations::Allocation;
+use super::caps::Cap;
 use super::unavailable::{NotAdvertised, Unavailable};
 use crate::api::gpu_node::{Holder, State, StrayProcess};
-use crate::gpu::{Card, DeviceId, DeviceIndex, Gpu, ResourceName, Slice, Uuid};
+use crate::gpu::{Card, DeviceId, DeviceIndex, Gpu, Mib, ResourceName, Slice, Uuid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Device {
@@ -58,6 +59,11 @@ pub enum Sharing {
         count: u32,
         unshared_resource: ResourceName,
     },
+    /// Cut into equal parts of its memory. Kubelet knows each as a replica.
+    Shares {
+        count: u32,
+        size: Mib,
+    },
 }
 
 impl Device {
@@ -101,7 +107,7 @@ impl Device {
     /// Its resource name before time-slicing gave it another.
     pub fn unshared_resource(&self) -> Option<&ResourceName> {
         match &self.sharing {
-            Sharing::Whole => self.resource.as_ref().ok(),
+            Sharing::Whole | Sharing::Shares { .. } => self.resource.as_ref().ok(),
             Sharing::Replicas { unshared_resource, .. } => Some(unshared_resource),
         }
     }
@@ -109,8 +115,21 @@ impl Device {
     pub fn replicas(&self) -> Option<u32> {
         match self.sharing {
             Sharing::Whole => None,
-            Sharing::Replicas { count, .. } => Some(count),
+            Sharing::Replicas { count, .. } | Sharing::Shares { count, .. } => Some(count),
         }
+    }
+
+    /// The limit on each of its holders, if it is cut into shares.
+    pub fn cap(&self) -> Option<Cap> {
+        match self.sharing {
+            Sharing::Shares { size, .. } => Some(Cap { gpu: self.gpu.uuid.clone(), size }),
+            Sharing::Whole | Sharing::Replicas { .. } => None,
+        }
+    }
+
+    /// How many of its IDs are held.
+    pub fn held_count(&self) -> u32 {
+        BTreeSet::from_iter(self.allocations.iter().map(|allocation| &allocation.device)).len() as u32
     }
 
     /// How many containers can hold it at once.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::caps::{CAP_KIND, Caps};
 use super::cdi::{ContainerEdits, DeviceNode, Mount};
 use super::config::{CudaVisibleDevices, Settings};
 use super::delivery::{Delivery, OWN_KIND, TOOLKIT_KIND, Variable, WhoseSpec, own_name};
@@ -11,6 +12,8 @@ use crate::api::RUN_PATH;
 
 /// Where NVIDIA's runtime looks for mounts that name GPUs.
 const VOLUME_MOUNT_ROOT: &str = "/var/run/nvidia-container-devices";
+/// Left of a share for CUDA's context and its libraries, which a framework does not count in its pool.
+const OUTSIDE_POOL_MIB: u64 = 1536;
 
 /// What is the same for every container of the node.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,6 +23,7 @@ pub struct ContainerConfig {
     pub delivery: Delivery,
     /// The folder on the host that holds `gpuslot-run`.
     pub run_folder: Option<PathBuf>,
+    pub caps: Caps,
 }
 
 /// Devices that the container runtime is to look up in a CDI spec.
@@ -34,6 +38,9 @@ pub struct CdiRequest {
 pub fn edits(devices: &[&Device], config: &ContainerConfig) -> ContainerEdits {
     let mut edits = ContainerEdits::default();
     set_variables(devices, config, &mut edits);
+    if let [device] = devices {
+        set_share_variables(device, &config.caps, &mut edits);
+    }
     name_to_nvidias_runtime(devices, &config.delivery, &mut edits);
     add_device_files(devices, &config.delivery, &mut edits);
     edits.mounts.extend(config.delivery.mounts.iter().cloned());
@@ -45,6 +52,13 @@ pub fn edits(devices: &[&Device], config: &ContainerConfig) -> ContainerEdits {
 }
 
 pub fn cdi_request(devices: &[&Device], config: &ContainerConfig) -> CdiRequest {
+    let mut request = request_for_driver(devices, config);
+    let caps = devices.iter().filter_map(|device| device.cap()).filter(|_| config.caps.have_hooks);
+    request.devices.extend(caps.map(|cap| format!("{CAP_KIND}={}", cap.cdi_name())));
+    request
+}
+
+fn request_for_driver(devices: &[&Device], config: &ContainerConfig) -> CdiRequest {
     let mut request = CdiRequest::default();
     let (Some(cdi), Some(first)) = (&config.delivery.cdi, devices.first()) else {
         return request;
@@ -84,6 +98,23 @@ fn set_variables(devices: &[&Device], config: &ContainerConfig, edits: &mut Cont
     for extra in &config.settings.extras {
         edits.set_variable(&format!("NVIDIA_{}", extra.to_uppercase()), "enabled");
     }
+}
+
+/// Some frameworks take most of a card when they start. A pod's own variables win over these.
+fn set_share_variables(device: &Device, caps: &Caps, edits: &mut ContainerEdits) {
+    let (Some(cap), Some(card)) = (device.cap(), device.gpu.memory_mib) else {
+        return;
+    };
+    // Under a limit, CUDA reports the share as all of the GPU's memory.
+    let reported = if caps.are_in_force() { cap.size } else { card };
+    let for_pool = cap.size.0.saturating_sub(OUTSIDE_POOL_MIB).max(cap.size.0 / 2);
+    let fraction = format!("{:.3}", (1000 * for_pool / reported.0.max(1)) as f64 / 1000.0);
+    edits.set_variable("GPUSLOT_MEMORY_MIB", &cap.size.to_string());
+    edits.set_variable("GPUSLOT_MEMORY_FRACTION", &fraction);
+    // Every JAX reads this name. A newer one has the next too, which an image may set, and fails if both have a value.
+    edits.set_variable("XLA_PYTHON_CLIENT_MEM_FRACTION", &fraction);
+    edits.set_variable("XLA_CLIENT_MEM_FRACTION", "");
+    edits.set_variable("TF_FORCE_GPU_ALLOW_GROWTH", "true");
 }
 
 fn name_to_nvidias_runtime(devices: &[&Device], delivery: &Delivery, edits: &mut ContainerEdits) {

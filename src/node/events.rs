@@ -20,7 +20,7 @@ pub struct Event {
     pub pod: Option<PodReference>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PodReference {
     pub namespace: String,
     pub name: String,

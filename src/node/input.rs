@@ -6,11 +6,13 @@ use std::time::Instant;
 use jiff::Timestamp;
 
 use super::allocations::Allocations;
+use super::caps::Caps;
 use super::config::{CONFIG_LABEL, ConfigRead};
 use super::delivery::Delivery;
 use super::host::{HostFacts, Processes};
 use super::problem::{HostRead, Problem};
 use super::registration::Registration;
+use super::usage::Overruns;
 use crate::api::gpu_node::GpuNodeSpec;
 use crate::gpu::NvmlEvent;
 use crate::k8s::node::Node;
@@ -27,6 +29,8 @@ pub enum Input {
     Processes(Processes),
     Config(ConfigRead),
     Delivery(Box<Delivery>),
+    Caps(Caps),
+    Overruns(Overruns),
     /// The folder on the host that has `gpuslot-run`, if it could be put there.
     RunFolder(Option<PathBuf>),
     /// How the last write of the fault file went.

@@ -1,12 +1,12 @@
-//! How the node's GPUs are cut up and named: MIG strategy, models' own names, exclusions and time-slicing.
+//! How the node's GPUs are cut up and named: MIG strategy, models' own names, exclusions, shares and time-slicing.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::config::{MigStrategy, Options, Settings, TimeSlicing};
+use super::config::{MigStrategy, Options, Settings, ShareRule, TimeSlicing};
 use super::device::{Device, Sharing};
 use super::problem::Problem;
 use super::unavailable::NotAdvertised;
-use crate::gpu::{Gpu, ResourceName, Slice};
+use crate::gpu::{Gpu, ResourceName, Share, Slice};
 
 /// At under 100 bytes each, a list of this many stays below kubelet's 4 MiB message limit.
 const MAX_DEVICES: u32 = 32_768;
@@ -29,7 +29,10 @@ impl Layout {
         if settings.mig_strategy == MigStrategy::Single {
             layout.require_uniform(&options.resource_name);
         }
-        layout.share(&settings.time_slicing);
+        for rule in &options.shares.0 {
+            layout.cut(rule);
+        }
+        layout.time_slice(&settings.time_slicing);
         layout.limit_replicas();
         layout
     }
@@ -67,9 +70,25 @@ impl Layout {
         self.problems.push(Problem::MigNotUniform { kinds: kinds.collect() });
     }
 
-    fn share(&mut self, time_slicing: &TimeSlicing) {
+    /// Takes the first GPUs in PCI order that are still whole.
+    fn cut(&mut self, rule: &ShareRule) {
+        let is_whole = |device: &Device| device.resource.is_ok() && device.slice.is_none() && device.cap().is_none();
+        let fitting = self.devices.iter_mut().filter(|device| is_whole(device) && rule.is_for(&device.gpu));
+        for device in fitting.take(rule.gpus) {
+            let share = Share::of(&device.card(), rule.parts);
+            match share.and_then(|share| Some((share, device.gpu.size_of(share)?))) {
+                Some((share, size)) => {
+                    device.resource = Ok(share.resource());
+                    device.sharing = Sharing::Shares { count: rule.parts, size };
+                }
+                None => self.problems.push(Problem::NotCut { index: device.gpu.index, parts: rule.parts }),
+            }
+        }
+    }
+
+    fn time_slice(&mut self, time_slicing: &TimeSlicing) {
         let mut seen = BTreeMap::<ResourceName, u64>::new();
-        for device in &mut self.devices {
+        for device in self.devices.iter_mut().filter(|device| device.cap().is_none()) {
             let Ok(resource) = device.resource.clone() else {
                 continue;
             };

@@ -23,6 +23,10 @@ pub fn find(gpus: &[Gpu], devices: &[Device], options: &Options, settings: &Sett
             matches.insert(setting, gpus.iter().any(|gpu| selector.selects(gpu)));
         }
     }
+    for selector in options.shares.0.iter().flat_map(|rule| &rule.types) {
+        let is_cut = |device: &Device| device.cap().is_some() && selector.selects(&device.gpu);
+        matches.insert(format!("shares: {selector}"), devices.iter().any(is_cut));
+    }
     for rule in settings.time_slicing.rules() {
         let setting = format!("timeSlicing in the config {config}, {}", rule.name);
         let of_name: Vec<_> = devices.iter().filter(|device| device.unshared_resource() == Some(&rule.name)).collect();

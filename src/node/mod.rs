@@ -4,6 +4,7 @@
 //! output is made: kubelet's device list, the answer to an Allocate, labels, the `GpuNode`, events and metrics.
 
 mod allocations;
+pub mod caps;
 pub mod cdi;
 mod choice;
 pub mod config;

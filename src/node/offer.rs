@@ -30,7 +30,9 @@ pub enum Refusal {
     #[error("{uuid} has just been withdrawn ({cause}); submit the pod again")]
     Withdrawn { uuid: Uuid, cause: String },
     #[error("{0} shares were asked for, and failRequestsGreaterThanOne allows one")]
-    TooManyShares(usize),
+    TooManyReplicas(usize),
+    #[error("{0} shares were asked for, and a container holds one; ask for a larger share or a whole GPU")]
+    SeveralShares(usize),
 }
 
 /// The replicas of one device while some are being picked.
@@ -57,9 +59,12 @@ impl Offer<'_> {
                 return Err(Refusal::Withdrawn { uuid: device.uuid().clone(), cause: cause.to_string() });
             }
         }
-        let has_shares = ids.iter().any(|id| id.replica.is_some());
-        if has_shares && ids.len() > 1 && self.config.settings.time_slicing.fail_requests_greater_than_one {
-            return Err(Refusal::TooManyShares(ids.len()));
+        if ids.len() > 1 && devices.iter().any(|device| device.cap().is_some()) {
+            return Err(Refusal::SeveralShares(ids.len()));
+        }
+        let has_replicas = ids.iter().any(|id| id.replica.is_some());
+        if has_replicas && ids.len() > 1 && self.config.settings.time_slicing.fail_requests_greater_than_one {
+            return Err(Refusal::TooManyReplicas(ids.len()));
         }
         Ok(Grant { edits: edits(&devices, self.config), cdi: cdi_request(&devices, self.config) })
     }
@@ -134,13 +139,11 @@ impl Offer<'_> {
         chosen
     }
 
-    /// Lower is better: by its standing, then as the policy says, then not yet in this container.
+    /// Lower is better: by its standing, then not yet in this container, and then by its load.
     fn rank(&self, device: &Device, replicas: &Replicas) -> impl Ord + use<> {
         let in_use = i64::from(device.capacity()) - replicas.free.len() as i64;
-        let load = match self.config.settings.share_policy {
-            SharePolicy::Distributed => in_use,
-            SharePolicy::Packed => -in_use,
-        };
-        (device.standing, load, replicas.picked)
+        // A GPU that is cut is of no use as a whole, so nothing is gained by keeping it empty.
+        let is_packed = self.config.settings.share_policy == SharePolicy::Packed && device.cap().is_none();
+        (device.standing, replicas.picked > 0, if is_packed { -in_use } else { in_use }, replicas.picked)
     }
 }

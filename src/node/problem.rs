@@ -40,6 +40,8 @@ pub enum Problem {
     MigModeUnused { index: u32, uuid: Uuid },
     #[display("the MIG strategy is single, but the node has {}", kinds.join(" and "))]
     MigNotUniform { kinds: Vec<String> },
+    #[display("GPU {index} stays whole, because it is not known to have 1 GB for each of {parts} shares")]
+    NotCut { index: u32, parts: u32 },
     #[display("the config asks for too many replicas, so each GPU has {most}")]
     TooManyReplicas { most: u32 },
     #[display(
@@ -91,6 +93,7 @@ pub enum HostRead {
     Delivery,
     Kubelet,
     Usage,
+    Caps,
 }
 
 impl fmt::Display for HostRead {
@@ -102,6 +105,7 @@ impl fmt::Display for HostRead {
             Self::Delivery => "the CDI specs, the toolkit or the driver's libraries",
             Self::Kubelet => "kubelet's folder",
             Self::Usage => "the files that tell what tasks use",
+            Self::Caps => "the files of the hook that limits shares",
         })
     }
 }
@@ -122,6 +126,7 @@ impl Problem {
             Self::SettingIgnored(_) => "SettingIgnored",
             Self::MigModeUnused { .. } => "MigModeUnused",
             Self::MigNotUniform { .. } => "MigNotUniform",
+            Self::NotCut { .. } => "NotCut",
             Self::TooManyReplicas { .. } => "TooManyReplicas",
             Self::LabelInUse { .. } => "LabelInUse",
             Self::FaultFileUnreadable { .. } => "FaultFileUnreadable",
@@ -154,6 +159,7 @@ impl Problem {
             Self::SettingIgnored(ignored) => ignored.remedy().into(),
             Self::MigModeUnused { uuid, .. } => format!("Set migStrategy to mixed, or run `nvidia-smi -i {uuid} -mig 0` on the node"),
             Self::MigNotUniform { .. } => "Slice every GPU alike, or set migStrategy to mixed".into(),
+            Self::NotCut { .. } => "Lower `into` in the chart's shares, or leave its type out".into(),
             Self::TooManyReplicas { .. } => "Lower replicas in the config file".into(),
             Self::LabelInUse { .. } => "Let such pods end, drain the node, or put the settings back".into(),
             Self::FaultFileUnreadable { .. } => "Earlier faults are forgotten: cordon any GPU that you know is bad, then restart the plugin to clear this".into(),
@@ -174,6 +180,7 @@ impl Problem {
     pub fn is_warning(&self) -> bool {
         match self {
             Self::NvidiaRuntimeNotDefault
+            | Self::NotCut { .. }
             | Self::ToolkitFailed { .. }
             | Self::CdiSpecUnwritable { .. }
             | Self::UsageUnwritable { .. } => true,

@@ -8,7 +8,7 @@ use super::listing::Listing;
 use super::matches::Matches;
 use super::problem::Problem;
 use super::selection::PodSelection;
-use crate::api::gpu_node::Phase;
+use crate::api::gpu_node::{Phase, ShareLimit};
 use crate::gpu::{Usage, Uuid};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,6 +21,8 @@ pub struct Snapshot {
     pub devices: Vec<Device>,
     pub problems: Vec<Problem>,
     pub matches: Matches,
+    /// Absent on a node with no shares.
+    pub share_limit: Option<ShareLimit>,
     pub labelling: Labelling,
     /// Of the pods that depend on the Node's labels.
     pub selections: Vec<PodSelection>,

@@ -26,7 +26,7 @@ pub fn gpu_node(snapshot: &Snapshot) -> GpuNodeStatus {
         unhealthy: count(State::Unhealthy),
         driver_version: snapshot.driver_version.clone(),
         plugin: None,
-        share_limit: None,
+        share_limit: snapshot.share_limit.clone(),
         problems: snapshot.problems.iter().map(|problem| problem.status()).collect(),
         settings: snapshot.matches.clone(),
         gpus: snapshot.devices.iter().map(gpu_status).collect(),
@@ -46,7 +46,7 @@ fn gpu_status(device: &Device) -> GpuStatus {
         pci: device.gpu.pci.clone(),
         resource: device.resource.as_ref().ok().map(ToString::to_string),
         replicas: device.replicas(),
-        share_mib: None,
+        share_mib: device.cap().map(|cap| cap.size.0),
         free_replicas: device.replicas().map(|_| free_replicas(device)),
         state: device.state(),
         reason: device.unavailable.as_ref().map(ToString::to_string),
@@ -63,8 +63,7 @@ fn free_replicas(device: &Device) -> u32 {
     if device.unavailable.is_some() || !device.strays.is_empty() {
         return 0;
     }
-    let in_use: BTreeSet<_> = device.allocations.iter().map(|allocation| &allocation.device).collect();
-    device.capacity().saturating_sub(in_use.len() as u32)
+    device.capacity().saturating_sub(device.held_count())
 }
 
 /// The Node's condition. A node with no GPUs has none.

@@ -10,5 +10,5 @@ pub mod installation;
 mod process;
 mod supervisor;
 
-pub use process::run_program;
+pub use process::run_once;
 pub use supervisor::{Metering, supervise};

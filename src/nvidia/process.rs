@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{debug, warn};
 
-use super::child::{Job, POLL_PERIOD, Program, Report, SUBCOMMAND, Step, Work};
+use super::child::{Job, POLL_PERIOD, Report, SUBCOMMAND, Step, Work};
 use super::host::Host;
 use crate::gpu::{Failure, Sampling};
 
@@ -160,9 +160,9 @@ impl Reader {
     }
 }
 
-/// Runs a program of the host so that it cannot open the hidden GPUs, and returns what it printed.
-pub async fn run_program(host: &Host, hidden: &BTreeSet<u32>, program: Program) -> Result<Vec<u8>> {
-    let job = Job { host_root: host.root.clone(), hidden: hidden.clone(), work: Work::Run(program) };
+/// Runs a child that cannot open the hidden GPUs to its end, and returns what it printed.
+pub async fn run_once(host: &Host, hidden: &BTreeSet<u32>, work: Work) -> Result<Vec<u8>> {
+    let job = Job { host_root: host.root.clone(), hidden: hidden.clone(), work };
     let output = timeout(PROGRAM_TIMEOUT, command(&job)?.stdin(Stdio::null()).output()).await;
     let output = output.ok().with_context(|| format!("it did not end in {} s", PROGRAM_TIMEOUT.as_secs()))??;
     if !output.status.success() {

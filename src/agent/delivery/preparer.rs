@@ -20,9 +20,9 @@ use crate::node::cdi::{ContainerEdits, DeviceNode, Mount};
 use crate::node::config::ListStrategy;
 use crate::node::delivery::{Cdi, Delivery, Needs, TOOLKIT_KIND, Variable, WhoseSpec};
 use crate::node::{Input, Problem};
-use crate::nvidia::child::Program;
+use crate::nvidia::child::{Program, Work};
 use crate::nvidia::host::Host;
-use crate::nvidia::{installation, run_program};
+use crate::nvidia::{installation, run_once};
 
 /// A package upgrade can remove the driver's files at any time, and pods fail until we notice.
 const CHECK_PERIOD: Duration = Duration::from_secs(5);
@@ -120,7 +120,7 @@ impl Preparer {
             let arguments = vec!["--unified-memory".into(), "--create-nvidia-device-file=0".into()];
             let program = Program { root: needs.installation.root.clone(), path, arguments };
             // It opens no GPU, and it needs the real /dev.
-            match run_program(&self.host, &Default::default(), program).await {
+            match run_once(&self.host, &Default::default(), Work::Run(program)).await {
                 Ok(_) => info!("ran nvidia-modprobe to make {UVM_FILE}"),
                 Err(cause) => warn!("nvidia-modprobe did not make {UVM_FILE}: {cause:#}"),
             }
@@ -134,6 +134,7 @@ impl Preparer {
 
     async fn add_libraries(&mut self, needs: &Needs, delivery: &mut Delivery) -> Result<(), Problem> {
         self.runtime = runtime::ask(&self.host, self.pod_name.as_deref()).await.or(self.runtime.take());
+        delivery.has_cdi = self.runtime.as_ref().is_some_and(|runtime| runtime.has_cdi);
         let toolkit = Toolkit::find(&self.host, self.runtime.as_ref());
         delivery.warnings.extend(toolkit.config_error.clone().map(|cause| Problem::ToolkitFailed { cause }));
         let choice = self.facts(needs, &toolkit).choose()?;

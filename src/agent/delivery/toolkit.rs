@@ -10,9 +10,9 @@ use serde_json::Value;
 use super::runtime::Runtime;
 use super::spec::Spec;
 use crate::node::delivery::Needs;
-use crate::nvidia::child::Program;
+use crate::nvidia::child::{Program, Work};
 use crate::nvidia::host::{Host, resolve_in};
-use crate::nvidia::run_program;
+use crate::nvidia::run_once;
 
 /// Where the GPU Operator, the toolkit's packages, Talos, Flatcar and GKE put it.
 const FOLDERS: [&str; 5] =
@@ -118,7 +118,7 @@ impl Ctk {
         }
         let program = Program { root: host.root.clone(), path: self.path.clone(), arguments };
         let failed = || format!("`{} cdi generate` failed", self.path.display());
-        let printed = run_program(host, &needs.hidden, program).await.with_context(failed)?;
+        let printed = run_once(host, &needs.hidden, Work::Run(program)).await.with_context(failed)?;
         let spec =
             Spec::parse(&String::from_utf8_lossy(&printed)).map_err(|cause| anyhow!(cause)).with_context(failed)?;
         let libcuda = format!("libcuda.so.{}", needs.driver_version);

@@ -18,9 +18,9 @@ use super::task_files::TaskFiles;
 use crate::api::usage::Task;
 use crate::gpu::{Booking, Measurement, Sampling, Uuid};
 use crate::kubelet::checkpoint;
-use crate::node::config::Options;
-use crate::node::events::Event;
-use crate::node::usage::{FOLDER_IN_CONTAINER, Granted, Meter, Note, Standing, ThisNode, Totals};
+use crate::node::config::{Options, ShareOverrun};
+use crate::node::events::{Event, PodReference};
+use crate::node::usage::{FOLDER_IN_CONTAINER, Granted, Meter, Note, Overruns, Standing, ThisNode, Totals};
 use crate::node::{Input, Snapshot};
 use crate::nvidia::host::Host;
 
@@ -46,6 +46,7 @@ pub struct Latest {
     pub tasks: Vec<Task>,
     pub standings: BTreeMap<Uuid, Standing>,
     pub totals: Totals,
+    pub over_share_now: BTreeSet<PodReference>,
 }
 
 pub struct Channels {
@@ -72,6 +73,9 @@ pub struct Metering {
     channels: Channels,
     meter: Meter,
     hides_names: bool,
+    evicts: bool,
+    /// As the node's state has them.
+    sent_overruns: Overruns,
     kubelet_socket: PathBuf,
     owners: OwnerReader,
     task_files: TaskFiles,
@@ -92,6 +96,8 @@ impl Metering {
             channels,
             meter: Meter::new(node, options.hide_names),
             hides_names: options.hide_names,
+            evicts: options.share_overrun == ShareOverrun::Evict,
+            sent_overruns: Overruns::new(),
             kubelet_socket: places.kubelet_socket,
             owners: OwnerReader::new(places.host),
             task_files: TaskFiles::new(places.usage_dir),
@@ -198,6 +204,10 @@ impl Metering {
 
     fn advance(&mut self) {
         let progress = self.meter.advance(Timestamp::now());
+        for task in &progress.overruns {
+            let _ = self.channels.events.try_send(report::overrun_event(task, self.evicts && task.end.is_none()));
+        }
+        self.tell_of_overruns();
         if progress.has_opened || !progress.complete.is_empty() {
             self.next_store = Instant::now();
         }
@@ -207,8 +217,10 @@ impl Metering {
             self.finish(task);
         }
         let mut tasks = self.unwritten.clone();
+        let mut over_share_now = BTreeSet::new();
         for holding in self.meter.holdings() {
             let task = holding.record_so_far();
+            over_share_now.extend(holding.is_over_share().then(|| report::pod_of(&task)));
             self.task_files.write_record(holding, &task);
             tasks.push(task);
         }
@@ -216,10 +228,19 @@ impl Metering {
             tasks,
             standings: self.meter.standings(),
             totals: self.meter.totals().clone(),
+            over_share_now,
         });
         let sampling = self.meter.sampling();
         if *self.channels.sampling.borrow() != sampling {
             self.channels.sampling.send_replace(sampling);
+        }
+    }
+
+    /// If the loop's queue is full, it is told after the next sample.
+    fn tell_of_overruns(&mut self) {
+        let overruns = self.meter.overruns();
+        if overruns != self.sent_overruns && self.channels.inputs.try_send(Input::Overruns(overruns.clone())).is_ok() {
+            self.sent_overruns = overruns;
         }
     }
 

@@ -1,4 +1,4 @@
-//! Tells of a finished task: in the log, and in an event on its pod.
+//! Tells of a task that has finished or is over its share: in the log, and in an event on its pod.
 
 use tracing::info;
 
@@ -25,6 +25,7 @@ pub fn log(task: &Task) {
         model = task.model,
         "type" = task.r#type,
         memoryMiB = task.memory_mib,
+        shareMiB = task.share_mib,
         shared = task.shared.then_some(true),
         start = task.start.to_string(),
         end = task.end.map(|end| end.to_string()),
@@ -47,10 +48,20 @@ pub fn event(task: &Task) -> Event {
         is_warning: !task.xids.is_empty(),
         reason: "GPUUsage",
         message: printable(&format!("container {} {}", task.container, task.summary())),
-        pod: Some(PodReference {
-            namespace: task.namespace.clone(),
-            name: task.pod.clone(),
-            uid: task.pod_uid.clone(),
-        }),
+        pod: Some(pod_of(task)),
     }
+}
+
+pub fn overrun_event(task: &Task, is_evicted: bool) -> Event {
+    let (peak, share) = (task.peak_memory_mib.unwrap_or_default(), task.share_mib.unwrap_or_default());
+    let fate = if is_evicted { "so its pod is evicted" } else { "which may make its neighbours fail" };
+    let message = format!(
+        "container {} has taken {peak} MiB of GPU memory with a share of {share} MiB, {fate}; ask for a larger share",
+        task.container
+    );
+    Event { is_warning: true, reason: "GPUShareExceeded", message: printable(&message), pod: Some(pod_of(task)) }
+}
+
+pub fn pod_of(task: &Task) -> PodReference {
+    PodReference { namespace: task.namespace.clone(), name: task.pod.clone(), uid: task.pod_uid.clone() }
 }

@@ -7,9 +7,10 @@ use jiff::SignedDuration;
 
 use super::nvidia_flags::NvidiaFlags;
 use super::selector::GpuSelector;
+use super::shares::{ShareOverrun, ShareRules};
 use super::source::ConfigSource;
 use crate::api::nvidia_labels;
-use crate::gpu::{DEFAULT_RESOURCE, Gpu, ResourceName};
+use crate::gpu::{DEFAULT_RESOURCE, Gpu, ResourceName, Share};
 use crate::node::health::XidList;
 
 const DISPLAY_SERVERS_AND_DAEMONS: &str = "Xorg,X,Xwayland,gnome-shell,kwin_wayland,nvidia-persistenced,nvidia-cuda-mps-server,\
@@ -29,6 +30,12 @@ pub struct Options {
     /// GPUs never to advertise, by UUID, PCI address, index or type
     #[arg(long, env = "GPUSLOT_EXCLUDE_GPUS", value_name = "GPUS", value_delimiter = ',')]
     pub exclude_gpus: Vec<GpuSelector>,
+    /// GPUs to cut into equal shares of their memory, as in [{types: [h100], gpus: 1, into: 4}]
+    #[arg(long, env = "GPUSLOT_SHARES", value_name = "YAML", default_value = "[]", value_parser = ShareRules::parse)]
+    pub shares: ShareRules,
+    /// What to do with a pod that has more GPU memory than its share
+    #[arg(long, env = "GPUSLOT_SHARE_OVERRUN", default_value = "report", ignore_case = true)]
+    pub share_overrun: ShareOverrun,
     /// What containers find in CUDA_VISIBLE_DEVICES
     #[arg(long, env = "GPUSLOT_CUDA_VISIBLE_DEVICES", default_value = "ordinal", ignore_case = true)]
     pub cuda_visible_devices: CudaVisibleDevices,
@@ -95,7 +102,9 @@ impl Options {
     /// Whether some config could give a device this resource name.
     pub fn could_name(&self, resource: &str) -> bool {
         let mut names = self.gpu_resources.iter().map(|named| &named.name).chain([&self.resource_name]);
-        resource.starts_with(nvidia_labels::PREFIX) || names.any(|name| resource.starts_with(name.as_str()))
+        resource.starts_with(nvidia_labels::PREFIX)
+            || Share::of_resource(resource).is_some()
+            || names.any(|name| resource.starts_with(name.as_str()))
     }
 
     /// The resource name of a whole GPU. An entry for that very GPU wins over one for its type.

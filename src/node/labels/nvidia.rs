@@ -56,7 +56,7 @@ pub fn labels(facts: &Facts) -> Labels {
     let mut writer = Writer::default();
     if !whole.is_empty() {
         writer.resource("gpu", &whole);
-    } else if facts.mig_strategy == MigStrategy::Single && slices.is_empty() {
+    } else if facts.mig_strategy == MigStrategy::Single && slices.is_empty() && first.cap().is_none() {
         writer.invalid_mig_layout(&first.gpu);
     } else {
         writer.gpus_not_offered(&first.gpu, facts.gpus);
@@ -76,7 +76,8 @@ pub fn labels(facts: &Facts) -> Labels {
 /// The labels have room for one model of whole GPU. It is the one that a plain request is most likely to get.
 fn main_model<'a>(facts: &Facts<'a>) -> Vec<&'a Device> {
     let mut by_model = BTreeMap::<_, Vec<&Device>>::new();
-    for device in facts.devices.iter().filter(|device| device.resource.is_ok() && device.slice.is_none()) {
+    let is_whole = |device: &&Device| device.resource.is_ok() && device.slice.is_none() && device.cap().is_none();
+    for device in facts.devices.iter().filter(is_whole) {
         by_model.entry(&device.gpu.model).or_default().push(device);
     }
     let is_default = |device: &Device| device.unshared_resource() == Some(facts.default_resource);

@@ -18,6 +18,7 @@ impl NodeState {
             .or_else(|| self.unwatched(device))
             .or_else(|| self.not_ready_for_cuda(device))
             .or_else(|| self.undeliverable(device))
+            .or_else(|| self.awaits_cap(device))
             .or_else(|| held_under_earlier_settings(device))
             .or_else(|| is_mislabelled.then_some(Unavailable::Mislabelled))
     }

@@ -64,6 +64,7 @@ impl NodeState {
             cuda_visible_devices: self.config.options.cuda_visible_devices,
             delivery: self.delivery.clone().unwrap_or_default(),
             run_folder: self.run_folder.clone(),
+            caps: self.caps.clone(),
         }
     }
 }

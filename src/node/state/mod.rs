@@ -8,6 +8,7 @@ mod listing;
 mod nvml;
 mod problems;
 mod requests;
+mod shares;
 mod snapshot;
 
 use std::collections::BTreeSet;
@@ -18,6 +19,7 @@ use anyhow::Result;
 use tracing::info;
 
 use super::allocations::Allocations;
+use super::caps::Caps;
 use super::config::{Config, ConfigRead, Options};
 use super::delivery::Delivery;
 use super::host::{HostFacts, Processes};
@@ -26,6 +28,7 @@ use super::occupancy::Occupancy;
 use super::problem::{HostRead, Problem};
 use super::registration::Registration;
 use super::saved::SavedState;
+use super::usage::Overruns;
 use super::withdrawal::{ShownNode, Withdrawal};
 use crate::api::gpu_node::GpuNodeSpec;
 use crate::gpu::Uuid;
@@ -48,6 +51,8 @@ pub struct NodeState {
     occupancy: Occupancy,
     /// The latest answer, which may be for an earlier load of the driver.
     delivery: Option<Delivery>,
+    caps: Caps,
+    overruns: Overruns,
     run_folder: Option<PathBuf>,
     registration: Option<Registration>,
     dra_driver: DraDriver,
@@ -118,6 +123,8 @@ impl NodeState {
             allocations: Allocations::default(),
             occupancy: Occupancy::default(),
             delivery: None,
+            caps: Caps::default(),
+            overruns: Overruns::new(),
             run_folder: None,
             registration: None,
             dra_driver: DraDriver::Absent,
@@ -140,6 +147,8 @@ impl NodeState {
                 self.delivery = Some(*delivery);
                 self.start.are_gpus_known = true;
             }
+            Input::Caps(caps) => self.caps = caps,
+            Input::Overruns(overruns) => self.overruns = overruns,
             Input::RunFolder(folder) => {
                 // It is kept on the host all the same, for the containers that have it already.
                 self.run_folder = folder.filter(|_| self.config.options.mount_run);

@@ -31,6 +31,7 @@ impl NodeState {
             is_ready: phase != Phase::Starting && !lacks_config && (has_met_kubelet || listing.resources().is_empty()),
             driver_version: self.observed.inventory.driver_version.clone(),
             matches: self.matches(&devices),
+            share_limit: self.share_limit(&devices),
             labelling,
             selections: self.allocations.selections.clone(),
             devices,
@@ -109,11 +110,11 @@ impl NodeState {
     }
 
     fn shown_holder(&self, allocation: &Allocation) -> Holder {
-        if self.config.options.hide_names {
-            Holder { since: allocation.holder.since.clone(), ..Holder::hidden(allocation.pod_uid.clone()) }
-        } else {
-            allocation.holder.clone()
-        }
+        let Allocation { holder, pod_uid, .. } = allocation.clone();
+        let over_share = pod_uid.clone().is_some_and(|uid| self.overruns.contains(&(uid, holder.container.clone())));
+        let since = holder.since.clone();
+        let named = if self.config.options.hide_names { Holder::hidden(pod_uid) } else { holder };
+        Holder { since, over_share, ..named }
     }
 
     fn standing(&self, device: &Device) -> Standing {

@@ -7,5 +7,6 @@ mod labels;
 mod node;
 mod occupancy;
 mod offers;
+mod shares;
 mod start;
 mod withdrawal;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use crate::gpu::DeviceId;
+use crate::gpu::{DeviceId, Share};
 use crate::k8s::pod::{Container, Pod};
 use crate::k8s::workflow::Origin;
 use crate::node::allocations::{Allocation, Allocations};
@@ -31,6 +31,7 @@ pub(super) struct ContainerFacts {
     pub name: String,
     /// It ends before the next container starts.
     pub is_init: bool,
+    pub share: Option<Share>,
     /// The runtime's IDs of its present run and of the one before.
     pub ids: BTreeSet<String>,
     /// Of its latest run that has ended.
@@ -109,6 +110,7 @@ impl ContainerFacts {
         Self {
             name: container.name.clone(),
             is_init: pod.init_containers().any(|init| init.name == container.name),
+            share: container.resources.requests.keys().find_map(|name| Share::of_resource(name)),
             ids: ids.filter_map(|id| Some(id.split_once("://")?.1.into())).collect(),
             exit_code: ended.as_ref().or(ended_before.as_ref()).map(|termination| termination.exit_code),
             finished: ended.and_then(|termination| termination.finished_at),

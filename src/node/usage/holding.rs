@@ -11,7 +11,7 @@ use super::tally::Tally;
 use super::timeline::{Claim, Interval, Raised, Timeline, Whose};
 use super::totals::Sums;
 use crate::api::usage::Task;
-use crate::gpu::{Card, DeviceId, Uuid};
+use crate::gpu::{Card, DeviceId, Gpu, Share, Uuid};
 
 /// Kubelet reports a container's ID a second or two after it has started.
 const ID_TIME: SignedDuration = SignedDuration::from_secs(15);
@@ -23,7 +23,7 @@ const WELL_MEASURED: f64 = 0.8;
 /// Where a device's samples are found, and what it is.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Place {
-    pub gpu: Uuid,
+    pub gpu: Gpu,
     pub gpu_instance: Option<u32>,
     pub card: Card,
     pub is_shared: bool,
@@ -45,6 +45,11 @@ pub struct Holding {
     pub(super) task: Task,
     pub(super) container_ids: BTreeSet<String>,
     pub(super) is_alone_in_pod: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    share: Option<Share>,
+    /// It has been seen with more memory than its share.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) has_overrun: bool,
     pub(super) usage_folders: BTreeSet<PathBuf>,
     pub(super) tallies: BTreeMap<Uuid, Tally>,
     /// Of the node, when it began.
@@ -89,6 +94,8 @@ impl Holding {
             task,
             container_ids: BTreeSet::new(),
             is_alone_in_pod: pod.containers.len() == 1,
+            share: container.share,
+            has_overrun: false,
             usage_folders: BTreeSet::new(),
             tallies: BTreeMap::new(),
             boot_id: node.boot_id.clone(),
@@ -116,7 +123,8 @@ impl Holding {
         self.task.identity() == task.identity()
     }
 
-    pub(super) fn describe(&mut self, card: &Card) {
+    pub(super) fn describe(&mut self, Place { card, gpu, .. }: &Place) {
+        self.task.share_mib = self.share.and_then(|share| gpu.size_of(share)).map(|mib| mib.0);
         self.task.model = card.model.clone();
         self.task.r#type = card.type_name();
         self.task.memory_mib = card.memory_mib.map(|mib| mib.0);
@@ -128,7 +136,7 @@ impl Holding {
             container_ids: self.container_ids.clone(),
             is_alone_in_pod: self.is_alone_in_pod,
             is_shared: self.task.shared,
-            is_slice: place.gpu != *device,
+            is_slice: place.gpu.uuid != *device,
             gpu_instance: place.gpu_instance,
         }
     }
@@ -177,6 +185,20 @@ impl Holding {
                 self.task.shared_xids.push(xid.code);
             }
         }
+    }
+
+    /// Whether it had more than its share at the last sample.
+    pub fn is_over_share(&self) -> bool {
+        let is_over = |share| self.tallies.values().any(|tally| tally.memory_mib > Some(share));
+        self.task.end.is_none() && self.task.share_mib.is_some_and(is_over)
+    }
+
+    /// Returns whether this is the first time that it is found to have had more than its share.
+    pub(super) fn note_overrun(&mut self) -> bool {
+        let peak = self.tallies.values().filter_map(Tally::peak_memory_mib).max();
+        let is_new = !self.has_overrun && peak.zip(self.task.share_mib).is_some_and(|(peak, share)| peak > share);
+        self.has_overrun |= is_new;
+        is_new
     }
 
     pub(super) fn is_complete(&self, now: Timestamp) -> bool {

@@ -1,6 +1,6 @@
 //! Who holds which GPU from when to when, and so whose each sample is.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -9,6 +9,7 @@ use super::holding::{Holding, Place, ThisNode};
 use super::pod_state::{HandedOut, PodState};
 use super::timeline::{Owners, Timeline};
 use super::totals::{Sums, Totals};
+use crate::api::usage::Task;
 use crate::gpu::{Booking, DeviceId, Sample, Sampling, Uuid, Xid};
 use crate::node::device::Device;
 
@@ -48,9 +49,14 @@ pub struct Standing {
     pub idle_seconds: Option<f64>,
 }
 
+/// The containers that have had more than their share: each one's pod's UID, and its name.
+pub type Overruns = BTreeSet<(String, String)>;
+
 pub struct Progress {
     /// Some container has begun to hold GPUs.
     pub has_opened: bool,
+    /// These have just been found to have more than their share.
+    pub overruns: Vec<Task>,
     /// The meter has done with these.
     pub complete: Vec<Holding>,
 }
@@ -76,7 +82,7 @@ impl Meter {
         for device in devices {
             let gpu_instance = device.slice.as_ref().and_then(|slice| slice.gpu_instance);
             let place = Place {
-                gpu: device.gpu.uuid.clone(),
+                gpu: device.gpu.clone(),
                 gpu_instance,
                 card: device.card(),
                 is_shared: device.replicas().is_some(),
@@ -182,16 +188,20 @@ impl Meter {
         self.open_holdings(now);
         let has_opened = self.holdings.len() > count_before;
         let mut holdings = std::mem::take(&mut self.holdings);
+        let mut overruns = Vec::new();
         let starts = starts_by_device(&holdings);
         for holding in &mut holdings {
             self.update_from_pod(holding, now);
             self.update_from_gpus(holding, &starts, now);
             self.count(holding, now);
+            if holding.note_overrun() {
+                overruns.push(holding.record());
+            }
         }
         let complete = Vec::from_iter(holdings.extract_if(.., |holding| holding.is_complete(now)));
         self.holdings = holdings;
         self.forget_what_is_over(now);
-        Progress { has_opened, complete }
+        Progress { has_opened, overruns, complete }
     }
 
     fn open_holdings(&mut self, now: Timestamp) {
@@ -254,9 +264,9 @@ impl Meter {
                 continue;
             };
             if holding.task.model.is_none() {
-                holding.describe(&place.card);
+                holding.describe(place);
             }
-            if let Some(timeline) = self.timelines.get(&place.gpu) {
+            if let Some(timeline) = self.timelines.get(&place.gpu.uuid) {
                 holding.take_samples(&device, place, timeline, now);
                 holding.take_xids(&device, place, timeline, company_since(starts, &device, holding.task.start), now);
             }
@@ -301,16 +311,21 @@ impl Meter {
             };
             let is_ending = task.is_some_and(|task| task.end.is_some());
             let is_shared = place.is_shared || task.is_some_and(|task| task.shared);
-            let pace = sampling.entry(place.gpu.clone()).or_default();
+            let pace = sampling.entry(place.gpu.uuid.clone()).or_default();
             pace.is_close |= is_ending || self.close_until.contains_key(device);
-            pace.by_process |= is_shared && place.gpu == *device;
-            pace.turn = self.turns.get(&place.gpu).copied().unwrap_or(0);
+            pace.by_process |= is_shared && place.gpu.uuid == *device;
+            pace.turn = self.turns.get(&place.gpu.uuid).copied().unwrap_or(0);
         }
         sampling
     }
 
     pub fn holdings(&self) -> &[Holding] {
         &self.holdings
+    }
+
+    pub fn overruns(&self) -> Overruns {
+        let over = self.holdings.iter().filter(|holding| holding.has_overrun);
+        over.map(|holding| (holding.pod_key.clone(), holding.task.container.clone())).collect()
     }
 
     pub fn totals(&self) -> &Totals {

@@ -24,7 +24,7 @@ use super::cdi::{ContainerEdits, Mount};
 use crate::gpu::DeviceId;
 pub use census::Census;
 pub use holding::{Holding, ThisNode};
-pub use meter::{Meter, Standing};
+pub use meter::{Meter, Overruns, Standing};
 pub use timeline::Owners;
 pub use totals::{Sums, Totals};
 

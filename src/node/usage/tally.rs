@@ -25,6 +25,9 @@ pub(super) struct Tally {
     window_busy_seconds: f64,
     #[serde(rename = "peakMemoryMiB")]
     peak_memory_mib: Option<u64>,
+    /// At the last sample.
+    #[serde(skip)]
+    pub memory_mib: Option<u64>,
     pub energy_joules: Option<f64>,
 }
 
@@ -39,6 +42,7 @@ impl Tally {
         let seconds = own_to.duration_since(from.max(self.until)).as_secs_f64();
         self.until = self.until.max(own_to);
         if own_to == to {
+            self.memory_mib = part.memory_mib;
             self.peak_memory_mib = self.peak_memory_mib.max(part.memory_mib);
         }
         if seconds <= 0.0 {

@@ -51,6 +51,7 @@ pub fn read_gpu(device: &Device, host: &Host) -> Result<Gpu, NvmlError> {
         minor: device.minor_number().ok(),
         model: device.name().ok(),
         memory_mib: total_mib(device),
+        reserved_mib: device.memory_info().ok().map(|memory| Mib(memory.reserved.div_ceil(1 << 20))),
         mig_capable: device.mig_mode().is_ok(),
         clique: fabric_info(device).ok().as_ref().and_then(clique),
         uuid,

@@ -9,7 +9,9 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change, mount_remount};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, mount, mount_bind, mount_bind_recursive, mount_change, mount_remount,
+};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use crate::nvidia::host::gpu_minor;
@@ -35,6 +37,16 @@ pub fn make_scratch(folder: &Path) -> Result<()> {
     enter_own_mounts()?;
     mount("tmpfs", folder, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, None)
         .context("cannot make a scratch folder")
+}
+
+/// NVML takes a cgroup by its path, and expects that below the usual folder.
+pub fn show_hosts_cgroups(host_root: &Path) -> Result<()> {
+    let on_host = host_root.join("sys/fs/cgroup");
+    if host_root == "/" || !on_host.is_dir() {
+        return Ok(());
+    }
+    enter_own_mounts()?;
+    mount_bind_recursive(on_host, "/sys/fs/cgroup").context("cannot reach the host's cgroups")
 }
 
 fn enter_own_mounts() -> Result<()> {

@@ -3,6 +3,7 @@
 //! The job is JSON. A watching child prints one `Report` a line. It reads a new `Sampling` from its standard input
 //! whenever one comes, and ends when that input does.
 
+mod cap;
 mod inventory;
 mod isolation;
 mod poller;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use super::host::Host;
 use crate::gpu::{Readings, Sample, Survey, Uuid, Xid};
+pub use cap::CapJob;
 pub use poller::POLL_PERIOD;
 
 pub const SUBCOMMAND: &str = "nvml";
@@ -44,6 +46,7 @@ pub enum Work {
     },
     /// Become one of the host's programs, which may load NVML itself.
     Run(Program),
+    Cap(CapJob),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -113,6 +116,7 @@ fn run(job: &str) -> Result<()> {
             Ok(())
         }
         Work::Run(program) => isolation.and_then(|()| program.exec()),
+        Work::Cap(job) => isolation.and_then(|()| isolation::show_hosts_cgroups(&host_root)).and_then(|()| job.run()),
     }
 }
 
