@@ -13,6 +13,12 @@ resourceName: nvidia.com/gpu
 gpuResources: []
 # GPUs that are never advertised, by UUID, PCI address, index or type.
 excludeGpus: []
+# Cuts some GPUs of each node into equal shares of their memory, for requests such as `share: 10GB`:
+#   - {types: [h100], gpus: 1, into: 4}
+# Without `gpus` it cuts all of those types, and without `types` any.
+shares: []
+# For a pod that has more memory than its share, which only an older driver allows: report or evict.
+shareOverrun: report
 # What containers find in CUDA_VISIBLE_DEVICES: ordinal (0,…,n-1), uuid or unset.
 cudaVisibleDevices: ordinal
 

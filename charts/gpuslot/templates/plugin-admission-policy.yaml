@@ -9,6 +9,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [nodes, nodes/status, events]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods]}
       - {apiGroups: [gpuslot.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [gpunodes, gpunodes/status]}
   matchConditions:
     - name: from-the-plugin
@@ -23,7 +24,9 @@ spec:
     # The node that the write is about.
     - name: subject
       expression: >-
-        request.kind.kind == 'Event' ? variables.new.?source.?host.orValue('') : object.metadata.name
+        request.kind.kind == 'Event' ? variables.new.?source.?host.orValue('')
+        : request.kind.kind == 'Pod' ? variables.old.spec.?nodeName.orValue('')
+        : object.metadata.name
     # Of a Node: the keys that are added, changed or removed.
     {{- range list "labels" "annotations" }}
     - name: changed{{ title . }}
@@ -35,6 +38,11 @@ spec:
     - message: a gpuslot plugin may write only about the node that it runs on
       reason: Forbidden
       expression: variables.node != '' && variables.node == variables.subject
+    - message: a gpuslot plugin may delete only a pod that has a share
+      reason: Forbidden
+      expression: >-
+        request.kind.kind != 'Pod' || (variables.old.spec.containers + variables.old.spec.?initContainers.orValue([])).exists(container,
+          container.?resources.?limits.orValue({}).exists(name, name.startsWith('gpuslot.io/share-')))
     - message: a gpuslot plugin may change only its own labels and annotations
       reason: Forbidden
       expression: >-

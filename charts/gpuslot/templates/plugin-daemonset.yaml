@@ -9,6 +9,8 @@
   "GPUSLOT_RESOURCE_NAME" .Values.resourceName
   "GPUSLOT_GPU_RESOURCES" $named
   "GPUSLOT_EXCLUDE_GPUS" .Values.excludeGpus
+  "GPUSLOT_SHARES" (ternary "" (toJson .Values.shares) (empty .Values.shares))
+  "GPUSLOT_SHARE_OVERRUN" .Values.shareOverrun
   "GPUSLOT_CUDA_VISIBLE_DEVICES" .Values.cudaVisibleDevices
   "GPUSLOT_OCCUPANCY" (.Values.occupancy.mode | default "off")
   "GPUSLOT_FAULT_BACKOFF" .Values.health.backoff

@@ -12,7 +12,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch{{ if eq (toString .Values.shareOverrun) "evict" }}, delete{{ end }}]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [gpuslot.io], resources: [gpunodes], verbs: [list, watch, create]}
   - {apiGroups: [gpuslot.io], resources: [gpunodes/status], verbs: [update, patch]}
