@@ -20,6 +20,7 @@ GPUS = [
         "minor": 3,
         "pci_bus": 0x3B,
         "memory_mib": 81920,
+        "reserved_mib": 500,
         "capability": [9, 0],
         "nvlinks": [0x5E, None],
         "recovery_action": 2,
@@ -49,8 +50,8 @@ GPUS = [
 ]
 
 
-def describe(folder, xids):
-    (folder / "draft").write_text(json.dumps({"dev": str(folder), "gpus": GPUS, "xids": xids, "plays_loads": True}))
+def describe(folder, **fields):
+    (folder / "draft").write_text(json.dumps({"dev": str(folder), "gpus": GPUS, "plays_loads": True} | fields))
     (folder / "draft").rename(folder / "nvml-sim.json")
 
 
@@ -75,9 +76,10 @@ def check_whole_gpu(gpu, other):
     assert (nvml.nvmlDeviceGetUUID(gpu), nvml.nvmlDeviceGetName(gpu)) == ("GPU-a", "NVIDIA H100")
     assert (pci.busId, pci.bus, nvml.nvmlDeviceGetMinorNumber(gpu)) == ("00000000:3B:00.0", 0x3B, 3)
     assert nvml.nvmlDeviceGetCudaComputeCapability(gpu) == (9, 0)
-    for version in (None, nvml.nvmlMemory_v2):
+    for version, used in ((None, 502), (nvml.nvmlMemory_v2, 2)):
         memory = nvml.nvmlDeviceGetMemoryInfo(gpu, version)
-        assert (memory.total, memory.used) == (81920 << 20, 2 << 20)
+        assert (memory.total, memory.used, memory.free) == (81920 << 20, used << 20, 81418 << 20)
+    assert nvml.nvmlDeviceGetMemoryInfo(gpu, nvml.nvmlMemory_v2).reserved == 500 << 20
     [process] = nvml.nvmlDeviceGetComputeRunningProcesses(gpu)
     assert (process.pid, process.usedGpuMemory) == (7, 2 << 20)
     assert [process.pid for process in nvml.nvmlDeviceGetGraphicsRunningProcesses(gpu)] == [8]
@@ -153,10 +155,41 @@ def check_plays(gpu, unused, sliced):
     assert (process.pid, process.smUtil) == (player.pid, 90), "its samples outlive it"
 
 
+def check_limits(folder, gpu, other, sliced):
+    cgroup, log = folder / "cgroup", folder / "limits.jsonl"
+    unlimited = (nvml.NVML_DEVICE_MEMORY_LIMIT_MAX,) * 2
+
+    def put(device, soft, hard, path=cgroup):
+        limits = nvml.c_nvmlSetMemoryLimits_v1_t(nameSpace=bytes(path), softLimit=soft, hardLimit=hard)
+        nvml.nvmlDeviceSetMemoryLimits_v1(device, limits)
+
+    def get(device, path=cgroup):
+        limits = nvml.c_nvmlGetMemoryLimits_v1_t(nameSpace=bytes(path))
+        nvml.nvmlDeviceGetMemoryLimits_v1(device, limits)
+        return limits.softLimit, limits.hardLimit, limits.currentUsed
+
+    cgroup.mkdir()
+    (cgroup / "cgroup.procs").write_text(f"{os.getpid()}\n7\n")
+    assert refusal(put, gpu, 1, 2) == refusal(get, gpu) == nvml.NVML_ERROR_FUNCTION_NOT_FOUND
+    describe(folder, has_memory_limits=True, limits_log=str(log))
+    until(lambda: refusal(get, gpu) is None)
+    assert get(gpu) == (*unlimited, 2 << 20)
+    for device in (sliced, nvml.nvmlDeviceGetMigDeviceHandleByIndex(sliced, 0)):
+        assert refusal(put, device, 1, 2) == refusal(get, device) == NOT_SUPPORTED
+    assert refusal(put, gpu, 1, 2, folder) == refusal(get, gpu, folder) == nvml.NVML_ERROR_NOT_FOUND
+    assert refusal(put, gpu, 2, 1) == nvml.NVML_ERROR_INVALID_ARGUMENT
+    put(gpu, 1, 2)
+    put(gpu, 5 << 30, 20 << 30)
+    assert (get(gpu), get(other)) == ((5 << 30, 20 << 30, 2 << 20), (*unlimited, 0))
+    _, last = map(json.loads, log.read_text().splitlines())
+    assert (last["uuid"], last["cgroup"], last["soft"], last["hard"]) == ("GPU-a", str(cgroup), 5 << 30, 20 << 30)
+    assert last["pids"][0] == {"pid": os.getpid(), "comm": Path("/proc/self/comm").read_text().strip()}
+
+
 def check_events(folder, gpu):
     events = nvml.nvmlEventSetCreate()
     nvml.nvmlDeviceRegisterEvents(gpu, nvml.nvmlEventTypeXidCriticalError, events)
-    describe(folder, [{"gpu": 1, "code": 79, "gpu_instance": 2}])
+    describe(folder, xids=[{"gpu": 1, "code": 79, "gpu_instance": 2}])
     event = nvml.nvmlEventSetWait_v2(events, 60_000)
     assert (nvml.nvmlDeviceGetUUID(event.device), event.eventData, event.gpuInstanceId) == ("GPU-b", 79, 2)
 
@@ -170,7 +203,7 @@ def main():
     folder = Path(os.environ["LD_LIBRARY_PATH"])
     for name in ("nvidiactl", "nvidia0", "nvidia3"):
         (folder / name).touch()
-    describe(folder, [])
+    describe(folder)
     nvml.nvmlInit()
     assert (nvml.nvmlDeviceGetCount(), nvml.nvmlSystemGetDriverVersion()) == (3, "580.65.06"), (
         "the lost GPU is left out"
@@ -182,6 +215,7 @@ def main():
     old = nvml.nvmlDeviceGetHandleByUUID("GPU-f")
     check_energy(whole, old)
     check_plays(old, whole, sliced)
+    check_limits(folder, whole, old, sliced)
     check_events(folder, sliced)
     nvml.nvmlShutdown()
 

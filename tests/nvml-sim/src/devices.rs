@@ -26,11 +26,12 @@ unsafe fn put_pci(target: *mut nvmlPciInfo_t, bus: u32) -> Answer {
     }
 }
 
-/// Total and used bytes.
-fn memory(gpu: &Gpu, slice: Option<&Slice>) -> Result<(u64, u64), u32> {
+/// Total, reserved and used bytes.
+fn memory(gpu: &Gpu, slice: Option<&Slice>) -> Result<(u64, u64, u64), u32> {
     let total = slice.map_or(gpu.memory_mib, |slice| slice.memory_mib);
+    let reserved = if slice.is_some() { 0 } else { gpu.reserved_mib.min(total) };
     let used: u64 = Load::on(gpu)?.running_in(slice).map(|process| process.memory_mib).sum();
-    Ok((total * MIB, used.min(total) * MIB))
+    Ok((total * MIB, reserved * MIB, used.min(total - reserved) * MIB))
 }
 
 fn nvlink(gpu: &Gpu, link: u32) -> Result<Option<u32>, u32> {
@@ -129,16 +130,17 @@ device_calls! {
         put(major, gpu.capability.0).and(put(minor, gpu.capability.1))
     }
     fn nvmlDeviceGetMemoryInfo(gpu, slice, info: *mut nvmlMemory_t) {
-        let (total, used) = memory(gpu, slice)?;
-        put(info, nvmlMemory_t { total, used, free: total - used })
+        let (total, reserved, used) = memory(gpu, slice)?;
+        // This version counts what is reserved as used.
+        put(info, nvmlMemory_t { total, used: reserved + used, free: total - reserved - used })
     }
     fn nvmlDeviceGetMemoryInfo_v2(gpu, slice, info: *mut nvmlMemory_v2_t) {
-        let (total, used) = memory(gpu, slice)?;
+        let (total, reserved, used) = memory(gpu, slice)?;
         let version = size_of::<nvmlMemory_v2_t>() as u32 | (2 << 24);
         if (*info).version != version {
             return Err(nvmlReturn_enum_NVML_ERROR_ARGUMENT_VERSION_MISMATCH);
         }
-        put(info, nvmlMemory_v2_t { version, total, used, reserved: 0, free: total - used })
+        put(info, nvmlMemory_v2_t { version, total, used, reserved, free: total - reserved - used })
     }
     fn nvmlDeviceGetUtilizationRates(gpu, _, rates: *mut nvmlUtilization_t) {
         if gpu.mig.is_some() {

@@ -10,6 +10,7 @@ mod devices;
 mod events;
 mod furnish;
 mod instances;
+mod limits;
 mod load;
 mod machine;
 pub mod machines;
@@ -18,4 +19,5 @@ mod plays;
 mod session;
 mod usage;
 
+pub use limits::{Member, MemoryLimit, NO_LIMIT};
 pub use machine::*;

@@ -30,6 +30,11 @@ pub struct Machine {
     pub xids: Vec<Xid>,
     /// Whether a real process that runs `GPU_LOAD=PERCENT,MIB[,GPUS] sleep SECONDS` counts as one on its GPUs.
     pub plays_loads: bool,
+    /// Whether the driver can limit a cgroup's GPU memory, as those from 615 can.
+    pub has_memory_limits: bool,
+    /// Where the limits that are set are kept, as the process that sets them sees the path. It is not the library's
+    /// folder, which that process may be unable to write. Without it they are forgotten.
+    pub limits_log: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -40,6 +45,8 @@ pub struct Gpu {
     pub minor: u32,
     pub pci_bus: u32,
     pub memory_mib: u64,
+    /// The part of `memory_mib` that the driver keeps for itself.
+    pub reserved_mib: u64,
     pub capability: (i32, i32),
     pub numa: Option<u32>,
     pub pcie_switch: Option<u32>,
@@ -145,6 +152,8 @@ impl Default for Machine {
             gpus: Vec::new(),
             xids: Vec::new(),
             plays_loads: false,
+            has_memory_limits: false,
+            limits_log: None,
         }
     }
 }

@@ -229,8 +229,12 @@ pub extern "C" fn nvmlShutdown() -> u32 {
 pub extern "C" fn nvmlErrorString(code: u32) -> *const c_char {
     match code {
         0 => c"Success",
+        INVALID_ARGUMENT => c"Invalid Argument",
         NOT_SUPPORTED => c"Not Supported",
+        NO_PERMISSION => c"Insufficient Permissions",
+        NOT_FOUND => c"Not Found",
         DRIVER_NOT_LOADED => c"Driver Not Loaded",
+        FUNCTION_NOT_FOUND => c"Function Not Found",
         GPU_IS_LOST => c"GPU is lost",
         _ => c"Unknown Error",
     }
