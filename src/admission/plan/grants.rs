@@ -11,10 +11,8 @@ use crate::admission::placement::{MAX_TERMS, Placement};
 use crate::admission::policy::{MatchedRules, WhenNoNodeFits};
 use crate::admission::resolve::{Fit, Resolution, awaited, resolve};
 use crate::admission::site::Site;
-use crate::admission::source::Source;
 use crate::admission::template::PodSpec;
 use crate::admission::warning::{Warning, Warnings};
-use crate::gpu::GpuType;
 use crate::k8s::demand::Demand;
 
 /// One container's request, and how it is met.
@@ -32,35 +30,8 @@ pub struct Grants<'a> {
     pub placement: Placement,
 }
 
-/// Denies what the policy forbids, and a request that no node could meet. The pod as a whole is judged later.
-pub fn grants<'a>(intent: &Intent, site: &Site<'a>, warnings: &mut Warnings) -> Result<Grants<'a>, Denial> {
-    check_max_count(held_at_once(intent.asks()), &intent.rules)?;
-    let mut grants = Grants::default();
-    for ask in intent.asks() {
-        grants.add(grant_of(ask, intent, site)?)?;
-    }
-
-    // A default never makes a pod fail: where it cannot be met, the pod goes without.
-    if let Some(default) = intent.rules.default_type
-        && !default.value.is_empty()
-        && !intent.pod.spec.selects_nodes()
-    {
-        match with_default_type(intent, default.value, default.rule, site) {
-            Ok(typed) => match typed.misfit_under_rules(intent, site) {
-                Some(misfit) => warnings.add(Warning::DefaultTypeSkipped(misfit.to_string())),
-                None => grants = typed,
-            },
-            Err(denial) => warnings.add(Warning::DefaultTypeSkipped(denial.to_string())),
-        }
-    }
-    for grant in &grants.each {
-        grant.warn(warnings);
-    }
-    Ok(grants)
-}
-
 impl Grant<'_> {
-    fn warn(&self, warnings: &mut Warnings) {
+    pub fn warn(&self, warnings: &mut Warnings) {
         let Self { ask, resolution } = self;
         if ask.count() > 1 && !resolution.pools.is_empty() && resolution.pools.iter().all(|pool| pool.is_sliced()) {
             warnings.add(Warning::SeveralSlices { container: ask.container.clone(), count: ask.count() });
@@ -78,7 +49,7 @@ impl Grant<'_> {
     }
 }
 
-fn grant_of<'a>(ask: &Ask, intent: &Intent, site: &Site<'a>) -> Result<Grant<'a>, Denial> {
+pub fn grant_of<'a>(ask: &Ask, intent: &Intent, site: &Site<'a>) -> Result<Grant<'a>, Denial> {
     let ask = match intent.rules.allowed_types {
         Some(allowed) if ask.request.types.is_empty() => {
             let (ask, resolution) = allowed::resolve_any(ask, allowed, intent, site)?;
@@ -106,7 +77,7 @@ fn resolution_of<'a>(ask: &Ask, site: &Site<'a>) -> Result<Resolution<'a>, Denia
 }
 
 impl<'a> Grants<'a> {
-    fn add(&mut self, Grant { ask, mut resolution }: Grant<'a>) -> Result<(), Denial> {
+    pub fn add(&mut self, Grant { ask, mut resolution }: Grant<'a>) -> Result<(), Denial> {
         let terms = std::mem::take(&mut resolution.terms);
         if terms.len() > MAX_TERMS {
             return Err(Denial::TooManyTerms);
@@ -150,7 +121,7 @@ impl<'a> Grants<'a> {
     }
 
     /// What would keep the pod off every node for good, with the node selector of the site's rules too.
-    fn misfit_under_rules(&self, intent: &Intent, site: &Site) -> Option<Misfit> {
+    pub fn misfit_under_rules(&self, intent: &Intent, site: &Site) -> Option<Misfit> {
         let spec = &intent.pod.spec;
         let has_selection = !spec.node_selector.is_empty() || !spec.required_terms().is_empty();
         // The rules may well be for a pool that has no node up.
@@ -166,7 +137,7 @@ impl<'a> Grants<'a> {
 }
 
 /// The most GPUs that these containers hold at one time.
-fn held_at_once<'a>(asks: impl Iterator<Item = &'a Ask>) -> u64 {
+pub fn held_at_once<'a>(asks: impl Iterator<Item = &'a Ask>) -> u64 {
     let mut demand = Demand::default();
     for ask in asks {
         demand.add(ask.role, ask.count().into());
@@ -191,33 +162,4 @@ fn serves_all(offer: &NodeOffer, grants: &[Grant]) -> bool {
         held_at_once(takers.map(|grant| &grant.ask)) <= pool.count.into()
     });
     each_has_a_pool && each_pool_has_room
-}
-
-/// The grants, with these types for each container that chose no type and no resource.
-fn with_default_type<'a>(
-    intent: &Intent,
-    types: &[GpuType],
-    rule: usize,
-    site: &Site<'a>,
-) -> Result<Grants<'a>, Denial> {
-    let mut typed = Grants::default();
-    for ask in intent.asks() {
-        let mut ask = ask.clone();
-        if !ask.request.types.is_empty() || ask.chosen_resource(&site.settings.resource).is_some() {
-            typed.add(grant_of(&ask, intent, site)?)?;
-            continue;
-        }
-        ask.request.types = types.to_vec();
-        ask.type_source = Source::Policy(rule);
-        if let Some(allowed) = intent.rules.allowed_types {
-            ask = allowed::narrowed(&ask, allowed, site)?;
-        }
-        let resolution = resolve(&ask.request, None, site)?;
-        if let Fit::TooSmall(shortfall) = resolution.fit {
-            return Err(shortfall.into());
-        }
-        typed.add(Grant { ask, resolution })?;
-    }
-    typed.check_together(site)?;
-    Ok(typed)
 }

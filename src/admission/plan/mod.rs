@@ -2,6 +2,7 @@
 
 mod allowed;
 mod changes;
+mod choice;
 mod completion;
 mod creation;
 mod decisions;

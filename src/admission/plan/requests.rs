@@ -7,7 +7,8 @@ use k8s_openapi::api::core::v1::Toleration;
 use serde_json::json;
 
 use super::changes::{Gpus, Plan};
-use super::grants::{Grant, Grants, grants};
+use super::choice::grants;
+use super::grants::{Grant, Grants};
 use super::record::Record;
 use super::rules::apply_rules;
 use super::{flavors, verdict};
