@@ -10,7 +10,7 @@ use crate::api::keys::{MODEL_LABEL, POOL_LABEL_PREFIX, RUN_LABEL, TYPE_LABEL_PRE
 use crate::api::nvidia_labels;
 use crate::api::pool::Pool;
 use crate::api::settings::Settings;
-use crate::gpu::{Card, GpuType, ResourceName};
+use crate::gpu::{Card, GpuType, ResourceName, Share};
 use crate::k8s::Labels;
 use crate::k8s::affinity::Selectable;
 use crate::k8s::node::Node;
@@ -131,8 +131,9 @@ impl Catalog {
     fn note_resources(&mut self, offer: &NodeOffer) {
         self.resources.extend(offer.resources.iter().cloned());
         self.outside_pools.extend(offer.resources.iter().filter(|name| offer.pool(name).is_none()).cloned());
-        // Where the node has pools, its plugin's names are known, and any other of NVIDIA's was given up.
-        let may_return = |name: &&String| offer.pools.is_empty() || !nvidia_labels::is_gpu_resource(name);
+        // Where the node has pools, its plugin's names are known, and any other of NVIDIA's or of a share was given up.
+        let is_plugins = |name: &str| nvidia_labels::is_gpu_resource(name) || Share::of_resource(name).is_some();
+        let may_return = |name: &&String| offer.pools.is_empty() || !is_plugins(name);
         self.may_return.extend(offer.zeroed.iter().filter(may_return).cloned());
     }
 

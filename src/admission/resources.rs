@@ -6,7 +6,7 @@ use super::request::{CountError, whole_number};
 use super::site::Site;
 use super::template::Amount;
 use crate::api::nvidia_labels;
-use crate::gpu::{DEFAULT_RESOURCE, GpuType, Product, ResourceName};
+use crate::gpu::{DEFAULT_RESOURCE, GpuType, Product, ResourceName, Share};
 
 /// Vendors whose `<vendor>/gpu` is real, even while no such node is up. The chart's `_conditions.tpl` lists them too.
 const OTHER_VENDORS: [&str; 6] =
@@ -67,6 +67,7 @@ fn is_served(name: &str, site: &Site) -> bool {
     site.settings.resource == *name
         || site.settings.gpu_resources.iter().any(|named| named.name == *name)
         || site.policy.declares_resource(name)
+        || Share::of_resource(name).is_some()
         || site.catalog.pools().any(|pool| pool.resource == *name)
         // On a site that has chosen another name, nvidia.com/gpu is a mistake to repair.
         || (name != DEFAULT_RESOURCE && nvidia_labels::is_gpu_resource(name))

@@ -130,6 +130,8 @@ pod.?metadata.?annotations.orValue({}).exists(key,
         || (amounts[name] != '0' && {{ include "gpuslot.isTypeAsName" . | indent 10 | trim }})
         || (({{ include "gpuslot.isServedName" . }})
           && ({{ include "gpuslot.hasAmountToRepair" . }}))
+        || ({{ include "gpuslot.isShareName" . }}
+          && (!(amounts[name] in ['0', '1']) || {{ include "gpuslot.hasAmountToRepair" . }}))
       )
     )
   )
@@ -162,6 +164,11 @@ tests/fixtures/resource-names.yaml holds this and the webhook to one list of nam
 {{/* Of `name`. */}}
 {{- define "gpuslot.isServedName" -}}
 name in {{ include "gpuslot.servedNames" . }} || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared'
+{{- end }}
+
+{{/* Of `name`. A container holds one share, so only the webhook may judge any other count. */}}
+{{- define "gpuslot.isShareName" -}}
+name.matches('^gpuslot[.]io/share-[1-9][0-9]*gb$')
 {{- end }}
 
 {{/* Of `name`, `amounts` and `container`: a request that is not the limit. */}}
