@@ -47,6 +47,7 @@ const CHART_VALUES: &[&str] = &[
     "resourceName",
     "resources",
     "runtimeClassName",
+    "shares",
     "tolerations",
     "viewer",
     "webhook",
