@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::misfit::{GpuCounts, Misfit, in_words};
 use super::placement::{MAX_AFFINITY_GROWTH, MAX_TERMS};
-use super::request::{CountError, Request, RequestError};
+use super::request::{CountError, Memory, Request, RequestError};
 use crate::api::keys::{ACCELERATOR, CONTAINER};
-use crate::gpu::{Card, ResourceName};
+use crate::gpu::{Card, ResourceName, Share};
 use crate::text::quoted;
 
 const MAX_LISTED: usize = 10;
@@ -31,6 +31,8 @@ pub enum Denial {
         quoted(.container), quoted(.first), quoted(.second)
     )]
     TwoResources { container: String, first: String, second: String },
+    #[error("container {} asks for {conflict}", quoted(.container))]
+    NotOneShare { container: String, conflict: ShareConflict },
     #[error("container {} asks for {}: {cause}", quoted(.container), quoted(.resource))]
     UnusableCount { container: String, resource: String, cause: CountError },
     #[error(
@@ -67,6 +69,19 @@ pub enum Denial {
     TooLarge { what: &'static str, limit: usize },
 }
 
+impl Denial {
+    /// Of a container that asks for both resources.
+    pub fn two_resources(container: &str, first: &str, second: &str) -> Self {
+        let container = container.into();
+        let (share, other) = match (Share::of_resource(first), Share::of_resource(second)) {
+            (Some(_), _) => (first.into(), second.into()),
+            (None, Some(_)) => (second.into(), first.into()),
+            (None, None) => return Self::TwoResources { container, first: first.into(), second: second.into() },
+        };
+        Self::NotOneShare { container, conflict: ShareConflict::BesideAnother { share, other } }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error(
     "the pod asks for {wanted}, and the site's policy allows only {} here (rules[{rule}].allowedTypes); ask for an \
@@ -78,6 +93,28 @@ pub struct NotAllowed {
     pub wanted: String,
     pub allowed: Vec<String>,
     pub rule: usize,
+}
+
+/// What a container asks for that one share cannot give.
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+pub enum ShareConflict {
+    #[display(
+        "{_0} shares, and a container holds only one; ask for one larger share, as in \"share: 40GB\", or for whole GPUs, \
+         as in \"{_0}, memory: 40GB\""
+    )]
+    Several(u32),
+    #[display(
+        "{} beside {}, and a container that holds a share holds no other GPU; keep one",
+        quoted(share),
+        quoted(other)
+    )]
+    BesideAnother { share: String, other: String },
+    #[display(
+        "a share and for \"shared: true\"; keep \"share:\" to book memory, or \"shared: true\" for a time-sliced GPU"
+    )]
+    TimeSliced,
+    #[display("a share of a MIG slice, and only whole GPUs are cut into shares; leave out \"share:\" or the profile")]
+    OfSlice,
 }
 
 /// Why no node that is up can meet one container's request.
@@ -112,8 +149,25 @@ pub enum Shortfall {
     MixedNodes { request: Request, type_name: String },
     #[error("no node can give \"{0}\": no such GPU is shared; leave out \"shared: true\"")]
     NoneShared(Request),
-    #[error("no node can give \"{0}\": such GPUs are all time-sliced; add \"shared: true\" to take a share of one")]
+    #[error("no node can give \"{0}\": such GPUs are all time-sliced; add \"shared: true\" to take turns on one")]
     AllShared(Request),
+    #[error(
+        "no node can give \"{0}\": such GPUs are all time-sliced, which books no memory; write \"shared: true\" in place of \
+         \"share:\" to take turns on one"
+    )]
+    AllTimeSliced(Request),
+    #[error(
+        "no node can give \"{request}\": such GPUs are all cut into shares, the largest of {largest}; ask for one, as in \"{}\"",
+        as_share(.request, *.largest)
+    )]
+    AllCut { request: Request, largest: Share },
+    #[error(
+        "no node can give \"{request}\": no such GPU is time-sliced; leave out \"shared: true\", or ask for a share, as in \"{}\"",
+        as_share(.request, *.largest)
+    )]
+    CutInstead { request: Request, largest: Share },
+    #[error("no node can give \"{request}\" as {resource}; write \"share:\" with a size in place of that limit")]
+    NotAsShare { request: Request, resource: ResourceName },
     #[error("no node can give \"{0}\": the cluster has no GPU nodes")]
     NoGpuNodes(Request),
     /// With the cards of the type that it names.
@@ -137,6 +191,10 @@ pub fn gpu_resources_advice(type_name: &str) -> String {
 
 fn with_count(request: &Request, count: u32) -> Request {
     Request { count: Some(count), ..request.clone() }
+}
+
+fn as_share(request: &Request, share: Share) -> Request {
+    Request { share: Some(Memory::AsSold(share.gb)), shared: None, ..with_count(request, 1) }
 }
 
 fn some_names(names: &[String]) -> String {

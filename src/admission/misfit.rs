@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::gpu::Share;
 use crate::text::{quoted, some_of};
 
 /// The most GPUs that a pod holds at one time, by resource name. No count is zero.
@@ -49,7 +50,10 @@ fn what_is_offered(resource: &str, offered: &BTreeSet<String>) -> String {
     }
     let names = some_of(&Vec::from_iter(offered.iter().map(String::as_str)));
     if offered.contains(&format!("{resource}.shared")) {
-        return format!("the cluster has {names}, so ask for a share with the annotation's \"shared: true\"");
+        return format!("the cluster has {names}, so ask for a time-sliced GPU with the annotation's \"shared: true\"");
+    }
+    if let Some(largest) = offered.iter().filter_map(|name| Share::of_resource(name)).max() {
+        return format!("the cluster has {names}; for a share, write the annotation's \"share: {largest}\" or less");
     }
     format!("the cluster has {names}")
 }

@@ -21,6 +21,10 @@ pub enum Source {
     Allowed(usize),
     #[display("what the nodes offer")]
     Nodes,
+    #[display("the smallest share that fits")]
+    SmallestShare,
+    #[display("what the nodes offer, since no share fits")]
+    NoShare,
     #[display("the default")]
     Default,
     #[display("the site's policy, packing")]

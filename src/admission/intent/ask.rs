@@ -3,11 +3,11 @@
 use super::annotated::Annotated;
 use super::engine_affinity::EngineAffinity;
 use super::gpu_resources::{Entry, GpuResources, Meaning};
-use crate::admission::denial::Denial;
+use crate::admission::denial::{Denial, ShareConflict};
 use crate::admission::request::Request;
 use crate::admission::source::Source;
 use crate::admission::template::{PodTemplate, Position};
-use crate::gpu::ResourceName;
+use crate::gpu::{ResourceName, Share};
 use crate::k8s::demand::Role;
 
 /// A container that asks for at least one GPU.
@@ -20,6 +20,8 @@ pub struct Ask {
     pub request: Request,
     pub count_source: Source,
     pub type_source: Source,
+    /// Who asked for a share. Where that is a rule and no share fits, the request has none.
+    pub share_source: Option<Source>,
     /// The key of the annotation that asked, if one did.
     pub annotation: Option<String>,
     /// The resource that its own entry names, unless that names a type.
@@ -29,7 +31,7 @@ pub struct Ask {
 }
 
 impl Ask {
-    /// Denies two GPU resources, and a count that is needed and cannot be read.
+    /// Denies two GPU resources, a count that is needed and cannot be read, and a share that cannot be one.
     pub(super) fn new(
         pod: &PodTemplate,
         position: Position,
@@ -45,6 +47,7 @@ impl Ask {
             request: Request::default(),
             count_source: Source::Default,
             type_source: Source::Default,
+            share_source: None,
             annotation: None,
             own_resource: None,
             needs_repair: false,
@@ -60,7 +63,31 @@ impl Ask {
             ask.fill_from(entry)?;
         }
         ask.request.count = Some(ask.count());
-        Ok(ask)
+        if let (Some(share), Some(foreign)) = (ask.own_share(), &resources.foreign) {
+            return Err(Denial::two_resources(container, &share.resource(), foreign));
+        }
+        match ask.share_conflict() {
+            Some(conflict) => Err(Denial::NotOneShare { container: ask.container, conflict }),
+            None => Ok(ask),
+        }
+    }
+
+    fn share_conflict(&self) -> Option<ShareConflict> {
+        let keeps_own_share = self.own_share().is_some() && self.keeps_own_resource();
+        if self.request.share.is_none() && !keeps_own_share {
+            None
+        } else if self.request.wants_shared() {
+            Some(ShareConflict::TimeSliced)
+        } else if self.request.names_a_slice() {
+            Some(ShareConflict::OfSlice)
+        } else {
+            (self.count() > 1).then(|| ShareConflict::Several(self.count()))
+        }
+    }
+
+    /// The share that its own entry names.
+    pub fn own_share(&self) -> Option<Share> {
+        Share::of_resource(self.own_resource.as_ref()?)
     }
 
     pub fn count(&self) -> u32 {
@@ -74,10 +101,14 @@ impl Ask {
 
     /// The container's own choice of a special resource, where the request leaves that open.
     pub fn chosen_resource(&self, default: &ResourceName) -> Option<&ResourceName> {
-        if !self.request.types.is_empty() || self.request.shared.is_some() {
-            return None;
-        }
-        self.own_resource.as_ref().filter(|own| *own != default)
+        self.own_resource.as_ref().filter(|own| *own != default && self.keeps_own_resource())
+    }
+
+    /// A share's name says how much memory it has, so an annotation that says so too wins over it.
+    fn keeps_own_resource(&self) -> bool {
+        let resizes_share =
+            self.request.share.is_some() || (self.own_share().is_some() && self.request.memory.is_some());
+        self.request.types.is_empty() && self.request.shared.is_none() && !resizes_share
     }
 
     /// A type of its own wins.
@@ -97,6 +128,9 @@ impl Ask {
         }
         if !request.types.is_empty() {
             self.type_source = Source::Annotation(key.clone());
+        }
+        if request.share.is_some() {
+            self.share_source = Some(Source::Annotation(key.clone()));
         }
         self.request = request;
         self.annotation = Some(key);

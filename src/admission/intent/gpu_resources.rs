@@ -98,11 +98,7 @@ impl GpuResources {
     pub fn asking_entry(&self, container: &str) -> Result<Option<&Entry>, Denial> {
         let mut asking = self.entries.iter().filter(|entry| entry.asks() && !entry.is_default);
         match (asking.next(), asking.next()) {
-            (Some(first), Some(second)) => Err(Denial::TwoResources {
-                container: container.into(),
-                first: first.name.clone(),
-                second: second.name.clone(),
-            }),
+            (Some(first), Some(second)) => Err(Denial::two_resources(container, &first.name, &second.name)),
             (only, _) => Ok(only.or_else(|| self.entries.iter().find(|entry| entry.asks()))),
         }
     }

@@ -9,13 +9,15 @@ mod engine_affinity;
 mod gpu_resources;
 mod limit_range;
 
+use std::borrow::Cow;
+
 use super::annotations::is_misspelt;
 use super::denial::Denial;
 use super::engines::Engine;
 use super::policy::MatchedRules;
 use super::resolve::resolve;
 use super::site::{Context, Site};
-use super::template::{PodTemplate, Position};
+use super::template::{PodSpec, PodTemplate, Position};
 use super::warning::{Warning, Warnings};
 use super::workload::misplaced_labels;
 use crate::api::keys::{ACCELERATOR, FOR_CONTAINER};
@@ -136,6 +138,14 @@ impl Intent<'_> {
             }
         }
         self.engine_affinity = Some(affinity);
+    }
+
+    /// The pod's, less an affinity that names a type.
+    pub fn spec(&self) -> Cow<'_, PodSpec> {
+        match &self.engine_affinity {
+            Some(affinity) => Cow::Owned(self.pod.spec.with_required_terms(&affinity.other_terms)),
+            None => Cow::Borrowed(&self.pod.spec),
+        }
     }
 
     /// In the pod's order.

@@ -23,6 +23,16 @@ pub fn narrowed(ask: &Ask, allowed: Allowed, site: &Site) -> Result<Ask, Denial>
     Ok(Ask { request: Request { types, ..ask.request.clone() }, ..ask.clone() })
 }
 
+/// As `narrowed`, where naming no type means each that is allowed.
+pub fn within(ask: &Ask, allowed: Allowed, site: &Site) -> Result<Ask, Denial> {
+    if ask.request.types.is_empty() { Ok(for_all(ask, allowed)) } else { narrowed(ask, allowed, site) }
+}
+
+fn for_all(ask: &Ask, allowed: Allowed) -> Ask {
+    let request = Request { types: allowed.value.to_vec(), ..ask.request.clone() };
+    Ask { request, type_source: Source::Allowed(allowed.rule), ..ask.clone() }
+}
+
 /// For an ask that names no type, and so means any that is allowed.
 pub fn resolve_any<'a>(
     ask: &Ask,
@@ -30,7 +40,8 @@ pub fn resolve_any<'a>(
     intent: &Intent,
     site: &Site<'a>,
 ) -> Result<(Ask, Resolution<'a>), Denial> {
-    let request = Request { types: allowed.value.to_vec(), ..ask.request.clone() };
+    let typed = for_all(ask, allowed);
+    let request = &typed.request;
     let default = &site.settings.resource;
     let chosen = ask.chosen_resource(default);
     if let Some(resource) = chosen
@@ -40,12 +51,12 @@ pub fn resolve_any<'a>(
     }
     // A bare count takes whatever the default resource holds, such as time-sliced GPUs.
     let expected = chosen.or((!ask.request.is_selective()).then_some(default));
-    let resolution = match resolve(&request, expected, site).or_else(|_| resolve(&request, chosen, site)) {
+    let resolution = match resolve(request, expected, site).or_else(|_| resolve(request, chosen, site)) {
         Ok(resolution) => resolution,
-        Err(shortfall) if may_wait(ask, intent, site) => awaited(&request, chosen, shortfall, site),
+        Err(shortfall) if may_wait(ask, intent, site) => awaited(request, chosen, shortfall, site),
         Err(shortfall) => return Err(Denial::NoAllowedNodeFits { rule: allowed.rule, shortfall }),
     };
-    Ok((Ask { request, type_source: Source::Allowed(allowed.rule), ..ask.clone() }, resolution))
+    Ok((typed, resolution))
 }
 
 /// What keeps a pod whose resources are settled on the allowed types. It is empty if the pod can reach no other.

@@ -32,11 +32,14 @@ pub fn for_new_template(template: &PodTemplate, context: &Context, site: &Site) 
     let mut intent = intent(template, context, site)?;
     // The template that it is laid over may select nodes.
     if template.root.is_partial && !template.root.names_a_queue {
-        intent.rules.default_type = None;
+        intent.rules.drop_defaults();
     }
-    let plan = for_any(intent, for_template, context, site)?;
     // Its owner may be in a queue, which only its pods will show.
     let is_in_doubt = template.root.is_child && template.root.is_suspended;
+    if is_in_doubt {
+        intent.rules.default_share = None;
+    }
+    let plan = for_any(intent, for_template, context, site)?;
     Ok(if is_in_doubt && takes_more(&plan, template, site) { Plan::default() } else { plan })
 }
 
@@ -53,7 +56,7 @@ fn for_any(
     if !is_charged(pod) {
         return translate(intent, site);
     }
-    intent.rules.default_type = None;
+    intent.rules.drop_defaults();
     let plan = translate(intent, site)?;
     if takes_more(&plan, pod, site) {
         return Err(Denial::Uncharged(plan.needs(pod, site).counts));
@@ -103,7 +106,7 @@ fn translated_jobs_pod(pod: &PodTemplate, context: &Context, site: &Site) -> Res
     }
     let allowed = site.policy.widest_allowed_types(context.namespace, |key| pod.label(key));
     let mut intent = intent?;
-    intent.rules.default_type = None;
+    intent.rules.drop_defaults();
     intent.rules.allowed_types = allowed.as_ref().map(FromRule::as_slice);
     let plan = for_any(intent, for_pod, context, site)?;
     limits::check_affinity(&plan.placement, pod)?;

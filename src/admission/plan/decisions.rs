@@ -4,7 +4,7 @@ use super::changes::{ContainerPlan, EnvChange, Gpus, Plan};
 use crate::admission::intent::Ask;
 use crate::admission::source::Source;
 use crate::api::RUN_PATH;
-use crate::gpu::ResourceName;
+use crate::gpu::{ResourceName, Share};
 
 /// One field, its value, and who decided it.
 #[derive(Debug)]
@@ -85,12 +85,25 @@ impl Plan {
             };
             let name = &container.name;
             sentences.push(format!(
-                "{name} gets {} of {resource}: count from {}, {types}",
+                "{name} gets {} of {resource}: count from {}, {types}{}",
                 ask.count(),
-                ask.count_source
+                ask.count_source,
+                share_in_words(ask, resource)
             ));
         }
         if sentences.is_empty() { "no GPU".into() } else { sentences.join("; ") }
+    }
+}
+
+/// A clause to end a summary with. It is empty where nobody asked for a share.
+fn share_in_words(ask: &Ask, resource: &ResourceName) -> String {
+    let Some(source) = &ask.share_source else {
+        return String::new();
+    };
+    match (ask.request.share, Share::of_resource(resource)) {
+        (Some(size), Some(_)) => format!(", a share of at least {size} from {source}"),
+        (Some(size), None) => format!(", not a share since none fits the {size} from {source}"),
+        (None, _) => format!(", not a share since none fits the default from {source}"),
     }
 }
 
@@ -117,8 +130,17 @@ impl ContainerPlan {
         if let Some(shared) = request.shared {
             decisions.push(self.decision("shared", shared, annotation));
         }
+        if let Some(source) = &ask.share_source {
+            let size = request.share.map_or("none fits".into(), |size| size.to_string());
+            decisions.push(self.decision("share", size, source.clone()));
+        }
         let is_own = ask.own_resource.as_ref() == Some(resource);
-        let source = if is_own { Source::Container(resource.to_string()) } else { Source::Nodes };
+        let source = match (request.share, Share::of_resource(resource)) {
+            (Some(_), None) => Source::NoShare,
+            _ if is_own => Source::Container(resource.to_string()),
+            (Some(_), Some(_)) => Source::SmallestShare,
+            (None, _) => Source::Nodes,
+        };
         decisions.push(self.decision("resource", resource, source));
         decisions
     }

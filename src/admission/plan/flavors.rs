@@ -14,7 +14,7 @@ use crate::admission::placement::MAX_TERMS;
 use crate::admission::site::Site;
 use crate::api::keys::{MODEL_LABEL, POOL_LABEL_PREFIX, TYPE_LABEL_PREFIX};
 use crate::api::nvidia_labels::PRODUCT_LABEL;
-use crate::api::pool::{is_own_label, label_text, type_label};
+use crate::api::pool::{Pool, is_own_label, label_text, type_label};
 use crate::gpu::{Card, GpuType, Product};
 use crate::k8s::Labels;
 use crate::k8s::affinity::{Term, absent, none_of, one_of};
@@ -105,8 +105,13 @@ impl<'a> Flavors<'a> {
         if goes_by_card || !selected.is_empty() {
             for node in rest {
                 // A node that shares or slices its cards has the model of one that does not.
-                let is_whole =
-                    node.offer.pools.iter().all(|pool| !pool.shared && !pool.is_sliced() && pool.cards.len() == 1);
+                let is_plain = |pool: &Pool| !pool.shared && !pool.is_sliced() && pool.cards.len() == 1;
+                // Where only some of its cards are cut into shares, the others still tell of that model.
+                let pools = &node.offer.pools;
+                let is_beside_whole = |cut: &Pool| {
+                    cut.share().is_some() && pools.iter().any(|pool| is_plain(pool) && pool.cards == cut.cards)
+                };
+                let is_whole = pools.iter().all(|pool| is_plain(pool) || is_beside_whole(pool));
                 // Two sizes of a family have type labels in common.
                 let may_be_shared = |key: &str| goes_by_card && key.starts_with(TYPE_LABEL_PREFIX);
                 let is_telling = |key: &str| is_pool_label(key) || (is_whole && !may_be_shared(key));

@@ -1,5 +1,7 @@
 //! Which resource and which nodes each container gets, and whether one node can serve them all.
 
+use std::collections::BTreeSet;
+
 use super::allowed;
 use super::rules::apply_rules;
 use crate::admission::catalog::NodeOffer;
@@ -13,7 +15,9 @@ use crate::admission::resolve::{Fit, Resolution, awaited, resolve};
 use crate::admission::site::Site;
 use crate::admission::template::PodSpec;
 use crate::admission::warning::{Warning, Warnings};
+use crate::gpu::DEFAULT_RESOURCE;
 use crate::k8s::demand::Demand;
+use crate::k8s::taints::toleration_of;
 
 /// One container's request, and how it is met.
 pub struct Grant<'a> {
@@ -100,6 +104,18 @@ impl<'a> Grants<'a> {
             holdings.push(Holding { role: ask.role, resource: &resolution.resource, count: ask.count() });
         }
         Needs::new(spec, &holdings)
+    }
+
+    /// Sites taint GPU nodes with the name of their resource, or with NVIDIA's whatever the resource is.
+    pub fn tolerate_gpu_taints(&self, placement: &mut Placement) {
+        let mut keys = BTreeSet::new();
+        for grant in &self.each {
+            keys.insert(grant.resolution.resource.as_str());
+            keys.insert(DEFAULT_RESOURCE);
+        }
+        for key in keys {
+            placement.tolerate(&toleration_of(key));
+        }
     }
 
     /// Denies types that no one node has.

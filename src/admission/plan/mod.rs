@@ -20,6 +20,7 @@ mod requests;
 mod revision;
 mod rules;
 mod run_mount;
+mod shares;
 mod verdict;
 
 use std::collections::BTreeSet;

@@ -32,7 +32,7 @@ pub fn packing(plan: &Plan, pod: &PodTemplate, site: &Site) -> Option<Packing> {
     }
     let pools = usable_pools(&needs, site);
     // Tasks that take turns on one GPU only slow each other when they are packed.
-    if !pools.is_empty() && pools.iter().all(|pool| pool.shared) {
+    if !pools.is_empty() && pools.iter().all(|pool| pool.shared && pool.share().is_none()) {
         return None;
     }
     Some(Packing { weight: gpus.saturating_mul(WEIGHT_PER_GPU).min(MAX_WEIGHT), smaller_cards: smaller_cards(&pools) })

@@ -69,6 +69,7 @@ pub(super) fn contradicts(new: &str, stored: &str) -> bool {
         || (!new.types.is_empty() && new.types != stored.types)
         || !is_same_memory
         || new.capability != stored.capability
+        || (new.share.is_some() && new.share != stored.share)
         || new.shared != stored.shared
 }
 

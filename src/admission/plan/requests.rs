@@ -22,9 +22,7 @@ use crate::admission::source::Source;
 use crate::admission::template::PodTemplate;
 use crate::admission::warning::{Warning, Warnings};
 use crate::api::keys::{CONTAINER, PLACEMENT, RESOLVED};
-use crate::gpu::DEFAULT_RESOURCE;
 use crate::k8s::affinity::Term;
-use crate::k8s::taints::toleration_of;
 
 /// Denies what the policy forbids or no node could serve.
 pub fn for_pod(intent: Intent, site: &Site) -> Result<Plan, Denial> {
@@ -112,7 +110,7 @@ fn translate(mut intent: Intent, site: &Site) -> Result<Translation, Denial> {
     let is_task = intent.engine.is_some() && !intent.containers.is_empty();
     let is_involved = intent.is_annotated || is_task || rewrites || !placement.is_empty();
     if is_involved {
-        tolerate_gpu_taints(&mut placement, &grants.each);
+        grants.tolerate_gpu_taints(&mut placement);
     }
     let waits = why_it_waits(&intent, &grants, &placement, foreign, site)?;
     if is_involved && may_be_queued(pod) && !grants.each.is_empty() {
@@ -141,14 +139,11 @@ fn why_it_waits(
     foreign: BTreeSet<&str>,
     site: &Site,
 ) -> Result<Warnings, Denial> {
-    let spec = match &intent.engine_affinity {
-        Some(affinity) => Cow::Owned(intent.pod.spec.with_required_terms(&affinity.other_terms)),
-        None => Cow::Borrowed(&intent.pod.spec),
-    };
+    let spec = intent.spec();
     let mut placement = Cow::Borrowed(placement);
     if intent.pod.owner.is_some() {
         // Many API servers add these to each pod that is made of a template.
-        tolerate_gpu_taints(placement.to_mut(), &grants.each);
+        grants.tolerate_gpu_taints(placement.to_mut());
     }
     let mut needs = grants.needs(&spec).placed(&placement);
     needs.foreign = foreign;
@@ -212,7 +207,8 @@ fn remember_requests(plan: &mut Plan, intent: &Intent, grants: &[Grant]) {
         plan.annotate(intent.pod, CONTAINER, name);
     }
     for Grant { ask, .. } in grants {
-        if !ask.needs_repair && !matches!(ask.type_source, Source::Policy(_)) {
+        let has_default_share = ask.request.share.is_some() && matches!(ask.share_source, Some(Source::Policy(_)));
+        if !ask.needs_repair && !matches!(ask.type_source, Source::Policy(_)) && !has_default_share {
             continue;
         }
         let key = intent.annotation_for(ask);
@@ -225,17 +221,5 @@ fn remember_requests(plan: &mut Plan, intent: &Intent, grants: &[Grant]) {
         if intent.pod.annotation(&key) != Some(&request) {
             plan.annotations.insert(key, request);
         }
-    }
-}
-
-/// Sites taint GPU nodes with the name of their resource, or with NVIDIA's whatever the resource is.
-fn tolerate_gpu_taints(placement: &mut Placement, grants: &[Grant]) {
-    let mut keys = BTreeSet::new();
-    for grant in grants {
-        keys.insert(grant.resolution.resource.as_str());
-        keys.insert(DEFAULT_RESOURCE);
-    }
-    for key in keys {
-        placement.tolerate(&toleration_of(key));
     }
 }

@@ -76,6 +76,10 @@ pub fn for_update(
     Ok(restoring)
 }
 
+fn was_given_a_share(ask: &Ask) -> bool {
+    ask.request.share.is_some() && ask.own_share().is_some()
+}
+
 impl Revision {
     fn restored(sent: &PodTemplate, stored: &PodTemplate, restoring: &Plan, record: &Record) -> Self {
         let mut revision = Self {
@@ -135,6 +139,9 @@ impl Revision {
                 self.take_entry(position, &entry, ask, site);
             } else if is_dropped {
                 self.drop_entries(position, key, site);
+            } else if key.is_some_and(|key| changes.contains_key(key)) && ask.is_some_and(was_given_a_share) {
+                // Left as it is, the share would pass for the container's own choice.
+                self.clear_gpus(position, site).set(&site.settings.resource, 1);
             }
         }
         for (key, text) in changes {
@@ -188,7 +195,12 @@ impl Revision {
             asked.containers.insert(self.template.container(position).name.clone());
         }
         if let Some(Ask { annotation: Some(key), request, .. }) = stored_ask {
-            let kept = if entry.has_new_name { Request::default() } else { request.clone() };
+            let mut kept = if entry.has_new_name { Request::default() } else { request.clone() };
+            // A rule's share was for the earlier count.
+            let users = self.asked.as_ref().and_then(|asked| asked.annotations.get(key)?.parse::<Request>().ok());
+            if users.is_none_or(|users| users.share.is_none()) {
+                kept.share = None;
+            }
             self.annotations().insert(key.clone(), Request { count: Some(entry.count), ..kept }.to_string());
         }
     }

@@ -34,6 +34,8 @@ pub enum TypeFault {
     Name(#[from] GpuTypeError),
     #[error("that name means any GPU; choose another")]
     MeansAny,
+    #[error("resource: a type cannot stand for a share; give its pods a rule with defaultShare")]
+    ShareAsResource,
     #[error("declared twice, in two spellings")]
     DeclaredTwice,
     #[error("anyOf goes in a circle, or more than {MAX_ALIAS_DEPTH} aliases deep")]
@@ -55,6 +57,8 @@ pub enum RuleFault {
     Pattern { place: String, pattern: String, fault: PatternFault },
     #[error("defaultType: {0}")]
     DefaultType(RequestError),
+    #[error("defaultShare: {} is neither an amount of memory with its unit, such as 10GB, nor none", quoted(.0))]
+    DefaultShare(String),
     #[error("allowedTypes: {0}")]
     AllowedTypes(RequestError),
     #[error("allowedTypes: the list is empty; write [any] to allow every type, or maxCount: 0 to allow no GPU")]

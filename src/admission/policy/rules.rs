@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use super::error::RuleFault;
 use super::pattern::{Compiler, Pattern};
 use super::scheduling::{WrittenToleration, checked_node_selector, checked_tolerations};
-use crate::admission::request::parse_types;
+use crate::admission::request::{Memory, parse_share, parse_types, tidy};
 use crate::gpu::GpuType;
 use crate::k8s::Labels;
 use crate::text::is_dns_name;
@@ -18,6 +18,7 @@ use crate::text::is_dns_name;
 pub struct WrittenRule {
     r#match: WrittenMatch,
     default_type: Option<String>,
+    default_share: Option<String>,
     allowed_types: Option<Vec<String>>,
     max_count: Option<u32>,
     node_selector: Labels,
@@ -46,6 +47,8 @@ pub struct Rule {
     /// In this and the next, an empty list is any type.
     pub default_type: Option<Vec<GpuType>>,
     pub allowed_types: Option<Vec<GpuType>>,
+    /// `Some(None)` takes back that of an earlier rule.
+    pub default_share: Option<Option<Memory>>,
     pub max_count: Option<u32>,
     pub node_selector: Labels,
     pub tolerations: Vec<Toleration>,
@@ -56,6 +59,7 @@ pub struct Rule {
 #[derive(Debug, Default)]
 pub struct MatchedRules<'a> {
     pub default_type: Option<FromRule<&'a [GpuType]>>,
+    pub default_share: Option<FromRule<Memory>>,
     /// Its list is never empty.
     pub allowed_types: Option<FromRule<&'a [GpuType]>>,
     pub max_count: Option<FromRule<u32>>,
@@ -84,6 +88,7 @@ impl Rule {
             labels: BTreeMap::new(),
             default_type: None,
             allowed_types: None,
+            default_share: written.default_share.as_deref().map(default_share).transpose()?,
             max_count: written.max_count,
             node_selector: checked_node_selector(written.node_selector)?,
             tolerations: checked_tolerations(written.tolerations)?,
@@ -123,10 +128,19 @@ impl Rule {
 }
 
 impl<'a> MatchedRules<'a> {
+    /// For a pod whose GPUs have been decided elsewhere.
+    pub fn drop_defaults(&mut self) {
+        self.default_type = None;
+        self.default_share = None;
+    }
+
     /// Lays a later rule over those so far.
     pub(super) fn add(&mut self, later: &'a Rule, rule: usize) {
         if let Some(value) = later.default_type.as_deref() {
             self.default_type = Some(FromRule { value, rule });
+        }
+        if let Some(share) = later.default_share {
+            self.default_share = share.map(|value| FromRule { value, rule });
         }
         if let Some(value) = later.allowed_types.as_deref() {
             self.allowed_types = (!value.is_empty()).then_some(FromRule { value, rule });
@@ -143,6 +157,13 @@ impl<'a> MatchedRules<'a> {
         for value in &later.tolerations {
             self.tolerations.push(FromRule { value, rule });
         }
+    }
+}
+
+fn default_share(text: &str) -> Result<Option<Memory>, RuleFault> {
+    match tidy(text).as_str() {
+        "none" => Ok(None),
+        size => parse_share(size).map(Some).map_err(|_| RuleFault::DefaultShare(text.into())),
     }
 }
 

@@ -13,6 +13,8 @@ fn a_bad_policy_is_refused_with_the_place_and_the_cause() {
         ("rules: [{defaultType: 'h100:4'}]", "rules[0].defaultType: \"h100:4\" is not a GPU type"),
         ("rules: [{allowedTypes: [l4, 't4:2']}]", "rules[0].allowedTypes: \"t4:2\" is not a GPU type"),
         ("rules: [{allowedTypes: []}]", "rules[0].allowedTypes: the list is empty; write [any]"),
+        ("rules: [{defaultShare: '10'}]", "rules[0].defaultShare: \"10\" is neither an amount of memory with its unit"),
+        ("types: {a1: {resource: gpuslot.io/share-20gb}}", "types.a1: resource: a type cannot stand for a share"),
         ("packing: tight", "packing: invalid type"),
         ("rules: [{defaultType: 4090}]", "expected a string; put the value in quotes"),
         ("rules: [{match: {namespace: }}]", "rules[0].match.namespace: invalid type: null, expected a string; give it"),

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::error::{MAX_ALIAS_DEPTH, MAX_TYPE_ENTRIES, PolicyError, TypeFault};
 use super::scheduling::{WrittenToleration, checked_node_selector, checked_tolerations};
 use crate::admission::placement::MAX_TERMS;
-use crate::gpu::{GpuType, Product, ResourceName};
+use crate::gpu::{GpuType, Product, ResourceName, Share};
 use crate::k8s::Labels;
 
 #[derive(Default, Deserialize)]
@@ -173,6 +173,9 @@ impl Declaration {
         let tolerations = checked_tolerations(written.tolerations)?;
         if name.is_any() {
             return Err(TypeFault::MeansAny);
+        }
+        if written.resource.as_ref().is_some_and(|resource| Share::of_resource(resource).is_some()) {
+            return Err(TypeFault::ShareAsResource);
         }
         let members = if written.any_of.is_empty() { vec![name.clone()] } else { written.any_of };
         Ok(Self { name, members, resource: written.resource, node_selector, tolerations })

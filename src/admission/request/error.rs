@@ -15,7 +15,9 @@ pub enum RequestError {
     Brackets,
     #[error("it has too many colons")]
     TooManyColons,
-    #[error("{0:?} is not one of type, count, memory, capability and shared, with its value (part types with |)")]
+    #[error(
+        "{0:?} is not one of type, count, memory, capability, share and shared, with its value (part types with |)"
+    )]
     UnknownItem(String),
     #[error("it gives the {0} twice")]
     Repeated(&'static str),
@@ -29,6 +31,10 @@ pub enum RequestError {
     TooManyAlternatives,
     #[error("{0:?} is not an amount of memory with its unit, such as 40GB")]
     NotMemory(String),
+    #[error("{0:?} is not the size of a share, such as 10GB or 512MB (for a whole GPU, leave share out)")]
+    NotAShare(String),
+    #[error("share takes a size, such as 10GB (for a time-sliced GPU, write \"shared: true\")")]
+    ShareAsSwitch,
     #[error("shared is true or false")]
     NotASwitch,
     #[error(transparent)]
@@ -44,6 +50,8 @@ pub enum RequestError {
 pub enum CountError {
     #[error("the count {0} is negative")]
     Negative(String),
-    #[error("{0} is not a whole number of GPUs (for part of one, ask for a MIG profile or \"shared: true\")")]
+    #[error(
+        "{0} is not a whole number of GPUs (for part of one, ask for \"share: 10GB\", a MIG profile or \"shared: true\")"
+    )]
     NotWhole(String),
 }

@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use crate::gpu::{Capability, Card, GpuType, Mib};
+use crate::gpu::{Capability, Card, GpuType, Mib, Share};
+
+/// Nodes do not publish how much of a card the driver keeps for itself, so a measured need leaves this much for it.
+const DRIVERS_MEMORY: Mib = Mib(1024);
 
 /// Each field that is unset falls to the next source: the container, then the site's policy.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -13,6 +16,9 @@ pub struct Request {
     pub types: Vec<GpuType>,
     pub memory: Option<Memory>,
     pub capability: Option<Capability>,
+    /// Part of one GPU will do, if it has this much.
+    pub share: Option<Memory>,
+    /// Whether it is to be time-sliced.
     pub shared: Option<bool>,
 }
 
@@ -36,6 +42,21 @@ impl Memory {
         }
     }
 
+    /// What is unknown is not enough.
+    fn fits_in(self, card: &Card) -> bool {
+        match self {
+            Self::AsSold(gb) => card.has_at_least_gb(gb),
+            Self::Exact(mib) => card.memory_mib >= Some(mib),
+        }
+    }
+
+    pub fn fits_in_share(self, share: Share, card: &Card) -> bool {
+        match self {
+            Self::AsSold(gb) => share.gb >= gb,
+            Self::Exact(mib) => share.size_on(card, DRIVERS_MEMORY) >= Some(mib),
+        }
+    }
+
     pub fn rounded_up_to_gb(self) -> Self {
         match self {
             Self::AsSold(_) => self,
@@ -56,16 +77,22 @@ impl Request {
 
     /// Whether some GPUs will not do.
     pub fn is_selective(&self) -> bool {
-        !self.types.is_empty() || self.memory.is_some() || self.capability.is_some() || self.shared.is_some()
+        !self.types.is_empty() || self.least_memory().is_some() || self.capability.is_some() || self.shared.is_some()
+    }
+
+    /// The least that a card may report.
+    pub fn least_memory(&self) -> Option<Mib> {
+        self.memory.map(Memory::least).max(self.share.map(Memory::least))
+    }
+
+    /// Whether one of its types is a MIG profile.
+    pub fn names_a_slice(&self) -> bool {
+        self.types.iter().any(|one| one.profile.is_some())
     }
 
     /// Whether the card has the memory and the capability. What is unknown is not enough.
     pub fn is_satisfied_by(&self, card: &Card) -> bool {
-        let has_memory = match self.memory {
-            Some(Memory::AsSold(gb)) => card.has_at_least_gb(gb),
-            Some(Memory::Exact(mib)) => card.memory_mib >= Some(mib),
-            None => true,
-        };
+        let has_memory = [self.memory, self.share].into_iter().flatten().all(|memory| memory.fits_in(card));
         has_memory && card.capability >= self.capability
     }
 
@@ -91,6 +118,9 @@ impl fmt::Display for Request {
         }
         if let Some(capability) = self.capability {
             write!(f, ", capability: {capability}")?;
+        }
+        if let Some(share) = self.share {
+            write!(f, ", share: {share}")?;
         }
         if let Some(shared) = self.shared {
             write!(f, ", shared: {shared}")?;

@@ -9,4 +9,4 @@ mod values;
 
 pub use error::{CountError, RequestError};
 pub use fields::{Memory, Request};
-pub use values::{parse_switch, parse_types, tidy, whole_number};
+pub use values::{parse_share, parse_switch, parse_types, tidy, whole_number};

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use super::error::{MAX_REQUEST_LENGTH, RequestError};
 use super::fields::{Memory, Request};
-use super::values::{ANY_GPU, is_numeric, parse_count, parse_memory, parse_switch, parse_types, tidy};
+use super::values::{ANY_GPU, is_numeric, parse_count, parse_memory, parse_share, parse_switch, parse_types, tidy};
 use crate::gpu::{Capability, GpuType};
 
 /// What the items have said so far.
@@ -15,6 +15,7 @@ struct Items {
     limit: Option<u32>,
     memory: Option<Memory>,
     capability: Option<Capability>,
+    share: Option<Memory>,
     shared: Option<bool>,
 }
 
@@ -39,6 +40,7 @@ impl FromStr for Request {
             types: items.types.unwrap_or_default(),
             memory: items.memory,
             capability: items.capability,
+            share: items.share,
             shared: items.shared,
         })
     }
@@ -50,12 +52,17 @@ impl Items {
         let (key, value) = item.split_once([':', '=']).unwrap_or(("", item));
         let value = value.trim();
         match key.trim() {
-            "type" | "count" | "request" | "limit" | "memory" | "capability" | "shared" if value == "null" => Ok(()),
+            "type" | "count" | "request" | "limit" | "memory" | "capability" | "share" | "shared"
+                if value == "null" =>
+            {
+                Ok(())
+            }
             "type" => set_once(&mut self.types, parse_types(value)?, "type"),
             "count" | "request" => set_once(&mut self.count, parse_count(value)?, "count"),
             "limit" => set_once(&mut self.limit, parse_count(value)?, "limit"),
             "memory" => set_once(&mut self.memory, parse_memory(value)?, "memory"),
             "capability" => set_once(&mut self.capability, value.parse()?, "capability"),
+            "share" => set_once(&mut self.share, parse_share(value)?, "share"),
             "shared" => set_once(&mut self.shared, parse_switch(value).ok_or(RequestError::NotASwitch)?, "shared"),
             _ if is_first => self.read_short_form(item),
             _ => Err(RequestError::UnknownItem(item.into())),

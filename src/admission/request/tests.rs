@@ -48,6 +48,8 @@ const SPELLINGS: &[(&str, &[&str])] = &[
     ("1g.10gb:2", &["1g.10gb:2", "2, type: 'nvidia.com/mig-1g.10gb'"]),
     ("3090:1", &["3090:1", "gpu:3090:1"]),
     ("t4:1, shared: true", &["t4:1, shared: True"]),
+    ("gpu, share: 10GB", &["share: 10GB", "share=10g", "[share: 10.GB]", "Share: 9.5Gi", r#"{"share": "10GB"}"#]),
+    ("h100:1, memory: 80GB, share: 512MiB", &["h100:1, share: 512MB, memory: 80GB"]),
     ("none", &["none", "null", "false", "0", "", " \n", "gpu:0", "gpu:a100:0", "None,", "off", "[:]"]),
 ];
 
@@ -74,6 +76,12 @@ fn nonsense_is_refused_with_its_cause() {
         ("capability: 8,0", "\"0\" is not one of"),
         ("capability: 80", "such as 8.0"),
         ("memory: 40", "with its unit"),
+        ("share: 0", "\"0\" is not the size of a share"),
+        ("share: 0GB", "\"0gb\" is not the size of a share"),
+        ("share: 1/4", "\"1/4\" is not the size of a share"),
+        ("share: false", "leave share out"),
+        ("t4, share: true", "write \"shared: true\""),
+        ("share: 1GB, share: 2GB", "the share twice"),
         ("h100:x", "\"x\" is not a count"),
         ("gpu:", "is not a GPU type"),
         ("2, count: 3", "the count twice"),
@@ -92,7 +100,7 @@ fn nonsense_is_refused_with_its_cause() {
 #[test]
 fn any_text_is_refused_or_survives_its_canonical_form() {
     let pieces = "h100~gpu~:~,~|~2~0~0.5~type~count~memory~40GB~[~]~{~}~'~ ~\n~é~‘~-~1g.10gb~capability~8.0~shared~true~=~\
-                  99999999999~\0~İ~gb~m~.~none";
+                  99999999999~\0~İ~gb~m~.~none~share: 5gb";
     let pieces: Vec<_> = pieces.split('~').collect();
     let mut random = fastrand::Rng::with_seed(1);
     let mut accepted = 0;

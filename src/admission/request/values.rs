@@ -70,6 +70,13 @@ pub fn parse_types(text: &str) -> Result<Vec<GpuType>, RequestError> {
     Ok(types)
 }
 
+pub fn parse_share(text: &str) -> Result<Memory, RequestError> {
+    if parse_switch(text) == Some(true) {
+        return Err(RequestError::ShareAsSwitch);
+    }
+    parse_memory(text).map_err(|_| RequestError::NotAShare(text.into()))
+}
+
 pub fn parse_memory(text: &str) -> Result<Memory, RequestError> {
     let unit_start = text.find(char::is_alphabetic).unwrap_or(text.len());
     let (number, unit) = text.split_at(unit_start);

@@ -1,6 +1,7 @@
 //! From one container's request to the resource name and the nodes that can meet it.
 
 mod search;
+mod share;
 mod shortfall;
 mod terms;
 
@@ -13,7 +14,7 @@ use super::denial::Shortfall;
 use super::request::Request;
 use super::site::Site;
 use crate::api::pool::Pool;
-use crate::gpu::ResourceName;
+use crate::gpu::{ResourceName, Share};
 use crate::k8s::affinity::Term;
 use search::Search;
 
@@ -63,12 +64,18 @@ impl<'a> Resolution<'a> {
 }
 
 /// Fails if no node that is up can meet the request, and none that the policy tells of.
-/// With `chosen_resource`, only pools of that name are looked at.
+/// With `chosen_resource`, only pools of that name are looked at. Without it, no share is.
 pub fn resolve<'a>(
     request: &Request,
     chosen_resource: Option<&ResourceName>,
     site: &Site<'a>,
 ) -> Result<Resolution<'a>, Shortfall> {
+    if let Some(share) = chosen_resource.and_then(|name| Share::of_resource(name))
+        && request.is_selective()
+    {
+        let shortfall = || Shortfall::NotAsShare { request: request.clone(), resource: share.resource() };
+        return resolve_share(request, share, site).ok_or_else(shortfall);
+    }
     let search = Search::new(request, chosen_resource, site);
     let mut pools: Vec<_> = site.catalog.pools().filter(|pool| search.fits(pool)).collect();
     let Some(resource) = choose_resource(&search, &pools) else {
@@ -94,6 +101,23 @@ pub fn resolve<'a>(
         pools,
         passed_over,
         fit,
+    })
+}
+
+/// `None` if no node that is up can meet the request with a share of this size.
+pub fn resolve_share<'a>(request: &Request, share: Share, site: &Site<'a>) -> Option<Resolution<'a>> {
+    let resource = share.resource();
+    let search = Search::new(request, Some(&resource), site);
+    let found = share::find(&search, share, site.catalog.pools().filter(|pool| pool.resource == resource))?;
+    Some(Resolution {
+        terms: found.terms,
+        tolerations: search.tolerations(),
+        pools: found.pools,
+        passed_over: Vec::new(),
+        is_open_ended: false,
+        is_declared: false,
+        fit: Fit::Now,
+        resource,
     })
 }
 

@@ -36,6 +36,9 @@ impl<'a> Search<'a> {
             return false;
         }
         let is_chosen = self.chosen_resource.is_some();
+        if pool.share().is_some() && !is_chosen {
+            return false;
+        }
         // Whatever is under the resource that the container would have had without us is what its writer expects.
         let is_expected = is_chosen || pool.resource == self.site.settings.resource;
         if !self.request.is_selective() {
@@ -53,7 +56,7 @@ impl<'a> Search<'a> {
         pool.count >= self.request.count.unwrap_or(1)
     }
 
-    /// A type with a node selector means nodes and not cards, but a share can be found only by its card.
+    /// A type with a node selector means nodes and not cards, but a time-sliced GPU can be found only by its card.
     pub fn has_type(&self, card: &Card) -> bool {
         let goes_by_card = |one: &Alternative| one.node_selector.is_empty() || self.request.wants_shared();
         self.alternatives.is_empty()

@@ -28,15 +28,22 @@ pub fn of(search: &Search, fitting: &[&Pool]) -> Shortfall {
     if of_type.is_empty() {
         return if request.types.is_empty() { Shortfall::NoGpuNodes(request) } else { unknown_type(search) };
     }
-    let enough: Vec<_> = of_type.iter().filter(|one| request.is_satisfied_by(one.card)).collect();
+    let mut enough: Vec<_> = of_type.iter().filter(|one| request.is_satisfied_by(one.card)).collect();
+    let largest_share = enough.iter().filter_map(|one| one.pool.share()).max();
+    enough.retain(|one| one.pool.share().is_none());
     let as_asked: Vec<_> = enough.iter().filter(|one| one.pool.shared == request.wants_shared()).collect();
     if let Some(mixed) = as_asked.iter().find(|one| one.pool.cards.len() > 1) {
         return Shortfall::MixedNodes { request, type_name: mixed.card.type_name().unwrap_or_default() };
     }
-    if as_asked.is_empty() && !enough.is_empty() {
-        return if request.wants_shared() { Shortfall::NoneShared(request) } else { Shortfall::AllShared(request) };
+    let differs_in_sharing = as_asked.is_empty() && !enough.is_empty();
+    match largest_share {
+        Some(largest) if as_asked.is_empty() && request.wants_shared() => Shortfall::CutInstead { request, largest },
+        Some(largest) if enough.is_empty() => Shortfall::AllCut { request, largest },
+        _ if differs_in_sharing && request.wants_shared() => Shortfall::NoneShared(request),
+        _ if differs_in_sharing && request.share.is_some() => Shortfall::AllTimeSliced(request),
+        _ if differs_in_sharing => Shortfall::AllShared(request),
+        _ => Shortfall::WeakCards { request, cards: of_type.iter().map(|one| one.card.clone()).collect() },
     }
-    Shortfall::WeakCards { request, cards: of_type.iter().map(|one| one.card.clone()).collect() }
 }
 
 fn cards_of_type<'a>(search: &Search<'a>) -> Vec<PooledCard<'a>> {

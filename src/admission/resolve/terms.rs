@@ -6,11 +6,12 @@ use k8s_openapi::api::core::v1::NodeSelectorRequirement;
 
 use super::search::Search;
 use crate::admission::policy::Alternative;
-use crate::admission::request::{Memory, Request};
+use crate::admission::request::Request;
 use crate::api::keys::{CAPABILITY_LABEL, MEMORY_LABEL, MODEL_LABEL};
 use crate::api::pool::{Pool, label_text, pool_label, type_label};
 use crate::api::settings::Settings;
 use crate::gpu::{Capability, Card, GpuType, Mib, Product, ResourceName};
+use crate::k8s::Labels;
 use crate::k8s::affinity::{Term, above, below, exists, none_of, one_of};
 
 /// An affinity cannot compare `8.6`, so it lists every capability up to this major version.
@@ -67,6 +68,12 @@ pub fn awaiting(search: &Search, resource: &ResourceName, fitting: &[&Pool]) -> 
         terms.extend(of_type.iter().map(|term| term.and(&of_any_type)));
     }
     terms.into_iter().collect()
+}
+
+/// Selects the nodes with one of these pools of a share, among those that have these labels.
+pub fn of_shares(pools: &[&Pool], node_selector: &Labels) -> Vec<Term> {
+    let named: Term = node_selector.iter().map(|(key, value)| one_of(key, [value])).collect();
+    known_terms(pools, &[]).iter().map(|term| term.and(&named)).collect()
 }
 
 /// A model that the table lacks cannot be selected this way, so its term holds nowhere.
@@ -129,7 +136,7 @@ fn by_type_label(request: &Request, spelling: &str, size_gb: Option<u32>) -> Ter
     if !spelling.is_empty() {
         requirements.push(exists(&type_label(spelling)));
     }
-    if let Some(least) = size_gb.map(Mib::least_for_gb).max(request.memory.map(Memory::least)) {
+    if let Some(least) = size_gb.map(Mib::least_for_gb).max(request.least_memory()) {
         requirements.push(above(MEMORY_LABEL, least.0.saturating_sub(1)));
     }
     if let Some(gb) = size_gb {

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
-use super::objects::GPU;
+use super::objects::{GPU, SHARE_6, SHARE_20};
 use crate::admission::advice::advice;
 use crate::admission::catalog::Catalog;
 use crate::admission::kinds::Kind;
@@ -14,7 +14,7 @@ use crate::admission::{Context, Operation, Site, admit};
 use crate::api::keys::{POOLS_ANNOTATION, RUN_LABEL};
 use crate::api::pool::{Pool, node_labels};
 use crate::api::settings::{GuardMode, Settings};
-use crate::gpu::{Card, Mib, NamedResource};
+use crate::gpu::{Card, Mib, NamedResource, Share};
 use crate::k8s::Labels;
 use crate::k8s::affinity::Selection;
 use crate::k8s::node::Node;
@@ -41,7 +41,8 @@ pub fn pool(resource: &str, count: u32, model: &str, mib: u64, capability: &str)
         capability: capability.parse().ok(),
         profile: resource.strip_prefix("nvidia.com/mig-").map(Into::into),
     };
-    Pool::new(resource.parse().unwrap(), [card].into(), count, resource.ends_with(".shared"))
+    let is_shared = resource.ends_with(".shared") || Share::of_resource(resource).is_some();
+    Pool::new(resource.parse().unwrap(), [card].into(), count, is_shared)
 }
 
 /// As our plugin leaves it. It also offers `real.com/gpu`, which is another plugin's.
@@ -93,6 +94,19 @@ impl Cluster {
             policy: Policy::parse(policy).unwrap(),
             user: "someone",
         }
+    }
+
+    /// With two more nodes. `cut-h100` has three whole cards and one in shares of 20 GB, and `cut-l4` only shares of 6 GB.
+    pub fn with_shares(policy: &str) -> Self {
+        let h100s = |resource, count| pool(resource, count, "NVIDIA H100 80GB HBM3", 81559, "9.0");
+        let mut cluster = Self::new(policy);
+        cluster.nodes.push(node("cut-h100", &[h100s(GPU, 3), h100s(SHARE_20, 4)]));
+        cluster.nodes.push(node("cut-l4", &[pool(SHARE_6, 8, "NVIDIA L4", 23034, "8.9")]));
+        cluster
+    }
+
+    pub fn node_mut(&mut self, name: &str) -> &mut Node {
+        self.nodes.iter_mut().find(|node| node.name() == name).unwrap()
     }
 
     pub fn guarding(guard: GuardMode) -> Self {

@@ -112,6 +112,29 @@ fn a_queued_pod_keeps_its_nodes_even_when_they_lose_nvidias_label() {
 }
 
 #[test]
+fn a_queued_share_fits_only_the_flavors_of_its_cards() {
+    let mut cluster = Cluster::with_shares("");
+    cluster.nodes.push(node("cut-a100", &[pool(SHARE_20, 2, "NVIDIA A100-SXM4-40GB", 40960, "8.0")]));
+    let pod = queued(asking("h100, share: 10GB"));
+    assert_eq!(cluster.outcome(&pod), "main gpuslot.io/share-20gb=1 on cut-h100");
+    let spec = &cluster.admitted(&pod)["spec"];
+    for key in [MODEL_LABEL.into(), pool_label(SHARE_20)] {
+        let has_flavor = |name| fits(spec, &key, &cluster.node_mut(name).labels()[&key]);
+        assert_eq!(["cut-h100", "cut-a100"].map(has_flavor), [true, false], "by {key}");
+    }
+}
+
+#[test]
+fn a_node_with_some_cards_cut_still_rules_out_the_flavor_of_its_model() {
+    let a100s = |resource, count| pool(resource, count, "NVIDIA A100-SXM4-40GB", 40960, "8.0");
+    let nodes = vec![node("cut", &[a100s(GPU, 3), a100s(SHARE_20, 2)])];
+    let cluster = Cluster { nodes, ..Cluster::new("types: {a100-80gb: {}}") };
+    let spec = &cluster.admitted(&queued(asking("a100-80gb")))["spec"];
+    assert!(!fits(spec, MODEL_LABEL, "NVIDIA-A100-SXM4-40GB"));
+    assert!(fits(spec, MODEL_LABEL, "NVIDIA-A100-SXM4-80GB"));
+}
+
+#[test]
 fn a_queue_that_a_later_webhook_names_is_seen_in_the_second_pass() {
     let cluster = cluster("");
     let first_pass = cluster.admitted(&job_of(&asking("h100")));

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 use crate::k8s::node::Node;
 
 pub const GPU: &str = "nvidia.com/gpu";
+pub const SHARE_6: &str = "gpuslot.io/share-6gb";
+pub const SHARE_20: &str = "gpuslot.io/share-20gb";
 
 pub fn pod(annotations: Value, containers: Value) -> Value {
     json!({"kind": "Pod", "metadata": {"name": "task", "annotations": annotations}, "spec": {"containers": containers}})
