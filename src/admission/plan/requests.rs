@@ -206,16 +206,16 @@ fn remember_requests(plan: &mut Plan, intent: &Intent, grants: &[Grant]) {
     if let Some(name) = intent.container_to_name() {
         plan.annotate(intent.pod, CONTAINER, name);
     }
-    for Grant { ask, .. } in grants {
+    for (written, Grant { ask, .. }) in intent.asks().zip(grants) {
         let has_default_share = ask.request.share.is_some() && matches!(ask.share_source, Some(Source::Policy(_)));
         if !ask.needs_repair && !matches!(ask.type_source, Source::Policy(_)) && !has_default_share {
             continue;
         }
         let key = intent.annotation_for(ask);
         let mut request = ask.request.clone();
-        // A later pass finds these in the policy again.
-        if matches!(ask.type_source, Source::Allowed(_)) {
-            request.types.clear();
+        // A later pass finds the allowed types in the policy again, and the manifest may be applied again as it is.
+        if !matches!(ask.type_source, Source::Policy(_)) {
+            request.types.clone_from(&written.request.types);
         }
         let request = request.to_string();
         if intent.pod.annotation(&key) != Some(&request) {

@@ -100,3 +100,10 @@ fn a_later_rule_can_allow_every_type_again() {
     let cluster = Cluster::new("rules: [{allowedTypes: [a10]}, {match: {namespace: genomics}, allowedTypes: [any]}]");
     assert_eq!(cluster.outcome(&asking("h100")), "main nvidia.com/gpu=1 on h100");
 }
+
+#[test]
+fn a_job_whose_types_were_narrowed_is_applied_again_without_a_warning() {
+    let cluster = Cluster::new("rules: [{allowedTypes: [h100]}]");
+    let job = job_of(&with_resources(asking("h100|a100"), json!({"requests": {GPU: "1"}})));
+    assert_eq!(cluster.update(&cluster.admitted(&job), &job).unwrap().warnings, "");
+}
