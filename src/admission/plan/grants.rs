@@ -6,7 +6,7 @@ use super::allowed;
 use super::rules::apply_rules;
 use crate::admission::catalog::NodeOffer;
 use crate::admission::denial::{ContainerRequest, Denial};
-use crate::admission::fit::{Holding, Needs};
+use crate::admission::fit::{Holding, Needs, foreign_gpus};
 use crate::admission::intent::{Ask, Intent};
 use crate::admission::misfit::Misfit;
 use crate::admission::placement::{MAX_TERMS, Placement};
@@ -147,8 +147,9 @@ impl<'a> Grants<'a> {
         }
         let mut placement = self.placement.clone();
         apply_rules(intent, &mut placement);
-        let misfit = self.needs(spec).placed(&placement).misfit(site.catalog);
-        misfit.filter(|misfit| !misfit.may_pass())
+        let mut needs = self.needs(spec).placed(&placement);
+        needs.foreign = foreign_gpus(intent.pod, site);
+        needs.misfit(site.catalog).filter(|misfit| !misfit.may_pass())
     }
 }
 

@@ -266,3 +266,11 @@ fn several_slices_in_one_container_get_a_warning() {
     assert_fits(&cluster, &asking("1g.10gb"));
     assert_fits(&cluster, &asking("h100:2"));
 }
+
+#[test]
+fn a_default_type_does_not_get_a_pod_denied_that_waits_for_another_plugin() {
+    let cluster = Cluster::new("rules: [{defaultType: a100}]");
+    let container = |name: &str, resource: &str| json!({"name": name, "resources": {"limits": {resource: "1"}}});
+    let admitted = cluster.admitted(&pod(json!({}), json!([container("a", GPU), container("b", "amd.com/gpu")])));
+    assert_eq!(cluster.admitted(&admitted), admitted);
+}
