@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::denial::Denial;
-use super::request::Request;
+use super::request::{Memory, Request};
 use crate::api::keys::{ACCELERATOR, RUN};
 use crate::gpu::ResourceName;
 use crate::text::quoted;
@@ -33,6 +33,17 @@ pub enum Warning {
         quoted(container)
     )]
     SeveralSlices { container: String, count: u32 },
+    #[display(
+        "container {} gets {count} time-sliced GPUs, which may be replicas of one GPU; for GPUs that are sure to be \
+        distinct, ask for whole ones",
+        quoted(container)
+    )]
+    SeveralReplicas { container: String, count: u32 },
+    #[display(
+        "\"memory: {_0}\" only chooses the card: a time-sliced GPU books no memory, and other pods may take it all. To book \
+        it, write \"share: {_0}\" in place of memory and shared"
+    )]
+    MemoryNotBooked(Memory),
     #[display(
         "\"{request}\" gets {resource}, so it will not use the {} cards even when they are free: they have another \
         resource name, and a container can hold only one. To use them, ask for that type alone",

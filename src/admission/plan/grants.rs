@@ -15,6 +15,7 @@ use crate::admission::resolve::{Fit, Resolution, awaited, resolve};
 use crate::admission::site::Site;
 use crate::admission::template::PodSpec;
 use crate::admission::warning::{Warning, Warnings};
+use crate::api::pool::Pool;
 use crate::gpu::DEFAULT_RESOURCE;
 use crate::k8s::demand::Demand;
 use crate::k8s::taints::toleration_of;
@@ -37,8 +38,17 @@ pub struct Grants<'a> {
 impl Grant<'_> {
     pub fn warn(&self, warnings: &mut Warnings) {
         let Self { ask, resolution } = self;
-        if ask.count() > 1 && !resolution.pools.is_empty() && resolution.pools.iter().all(|pool| pool.is_sliced()) {
+        let each_pool =
+            |is_such: fn(&&Pool) -> bool| !resolution.pools.is_empty() && resolution.pools.iter().all(is_such);
+        if ask.count() > 1 && each_pool(|pool| pool.is_sliced()) {
             warnings.add(Warning::SeveralSlices { container: ask.container.clone(), count: ask.count() });
+        }
+        let is_time_sliced = ask.request.wants_shared() || each_pool(|pool| pool.shared && pool.share().is_none());
+        if is_time_sliced && ask.count() > 1 {
+            warnings.add(Warning::SeveralReplicas { container: ask.container.clone(), count: ask.count() });
+        }
+        if is_time_sliced && let Some(memory) = ask.request.memory {
+            warnings.add(Warning::MemoryNotBooked(memory));
         }
         // Whoever wrote a resource name has chosen it.
         let is_open = ask.annotation.is_some() || !ask.request.types.is_empty();

@@ -20,6 +20,7 @@ mod requests;
 mod resource_names;
 mod shares;
 mod suspended_jobs;
+mod time_slicing;
 mod types;
 mod updates;
 mod waiting;
