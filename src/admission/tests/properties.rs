@@ -1,12 +1,15 @@
 //! What holds for any pod, tried on seeded random ones.
 
+use std::cell::Cell;
+
 use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::cluster::{Cluster, Reviewed, selects, workload};
-use super::objects::{GPU, job_of, suspended_job_of};
+use super::objects::{GPU, SHARE_20, job_of, suspended_job_of};
 use crate::admission::Operation;
 use crate::api::keys::COUNT_LABEL;
+use crate::gpu::Share;
 use crate::k8s::affinity::one_of;
 
 const POLICY: &str = "
@@ -15,7 +18,14 @@ rules:
   - {match: {labels: {team: a}}, defaultType: a100, nodeSelector: {queue: gpu}, maxCount: 6}
   - {match: {labels: {team: b}}, runtimeClassName: nvidia, tolerations: [{key: b, value: b}]}
 ";
-const REQUESTS: [&str; 12] = [
+const WITH_DEFAULT_SHARES: &str = "
+types: {large: {anyOf: [h100, b200]}}
+rules:
+  - {match: {labels: {team: b}}, defaultType: a100}
+  - {defaultShare: 4GB}
+  - {match: {labels: {team: a}}, defaultType: l40s|h100, allowedTypes: [h100, l40s, m10]}
+";
+const REQUESTS: [&str; 16] = [
     "1",
     "gpu",
     "none",
@@ -28,9 +38,13 @@ const REQUESTS: [&str; 12] = [
     "1g.10gb",
     "shared: true",
     "?",
+    "share: 2GB",
+    "share: 30GB",
+    "h100, share: 10GB",
+    "large, share: 512MB",
 ];
-const RESOURCES: [&str; 9] =
-    [GPU, GPU, "cpu", "h100.com/gpu", "gpuslot.io/m10", "NVIDIA_A10", "amd.com/gpu", "x.com/gpu", "a~b/c"];
+const RESOURCES: [&str; 10] =
+    [GPU, GPU, SHARE_20, "cpu", "h100.com/gpu", "gpuslot.io/m10", "NVIDIA_A10", "amd.com/gpu", "x.com/gpu", "a~b/c"];
 
 fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())]
@@ -113,15 +127,17 @@ fn unknown_fields(value: &Value) -> usize {
 fn for_each_admitted(seed: u64, make: fn(&Value) -> Value, check: impl Fn(&Cluster, &Value, &Value)) {
     let (mut random, mut changed) = (Rng::with_seed(seed), 0);
     let policies = [POLICY.into(), format!("whenNoNodeFits: wait{POLICY}"), "rules: [{defaultType: a100}]".into()];
-    let clusters = policies.map(|policy: String| Cluster::new(&policy));
-    for cluster in clusters.iter().cycle().take(1500) {
+    let mut clusters = Vec::from(policies.each_ref().map(|policy: &String| Cluster::new(policy)));
+    clusters.extend(policies.iter().map(|policy| Cluster::with_shares(policy)));
+    clusters.push(Cluster::with_shares(WITH_DEFAULT_SHARES));
+    for cluster in clusters.iter().cycle().take(3500) {
         let object = make(&any_pod(&mut random));
         if let Ok(Reviewed { object: admitted, .. }) = cluster.create(&object) {
             changed += usize::from(admitted != object);
             check(cluster, &object, &admitted);
         }
     }
-    assert!(changed > 400, "{changed}");
+    assert!(changed > 900, "{changed}");
 }
 
 #[test]
@@ -143,6 +159,41 @@ fn an_affinity_is_narrowed_and_never_widened() {
             assert!(selects(&pod["spec"], labels) || !selects(&admitted["spec"], labels), "{pod}");
         }
     });
+}
+
+#[test]
+fn a_container_holds_at_most_one_share_and_only_if_someone_asked_for_it() {
+    let with_shares = Cell::new(0);
+    for_each_admitted(9, Value::clone, |cluster, pod, admitted| {
+        let has_rule = cluster.policy.rules().iter().any(|rule| rule.default_share.is_some());
+        let is_asked = ["share: ", SHARE_20].iter().any(|words| pod.to_string().contains(words));
+        for list in ["containers", "initContainers"] {
+            for container in admitted["spec"][list].as_array().into_iter().flatten() {
+                let limits = container["resources"]["limits"].as_object().into_iter().flatten();
+                let held: Vec<_> = limits.filter(|(name, count)| name.contains("gpu") && *count != "0").collect();
+                if held.iter().any(|(name, _)| Share::of_resource(name).is_some()) {
+                    assert!(is_asked || has_rule, "{pod}\nbecame {admitted}");
+                    assert!(matches!(held[..], [(_, count)] if count == "1"), "{pod}\nbecame {admitted}");
+                    with_shares.set(with_shares.get() + 1);
+                }
+            }
+        }
+    });
+    assert!(with_shares.get() > 100, "{with_shares:?}");
+}
+
+#[test]
+fn a_default_share_denies_no_pod() {
+    let mut random = Rng::with_seed(10);
+    let with_rule = Cluster::with_shares(&format!("{POLICY}  - {{defaultShare: 10GB}}"));
+    let without = Cluster::with_shares(POLICY);
+    let pods = (0..1000).map(|_| any_pod(&mut random)).filter(|pod| without.create(pod).is_ok());
+    let mut changed = 0;
+    for pod in pods {
+        let admitted = with_rule.create(&pod).unwrap_or_else(|cause| panic!("{cause}: {pod}")).object;
+        changed += usize::from(admitted["spec"] != without.admitted(&pod)["spec"]);
+    }
+    assert!(changed > 20, "{changed}");
 }
 
 #[test]
