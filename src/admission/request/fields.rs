@@ -7,6 +7,9 @@ use crate::gpu::{Capability, Card, GpuType, Mib, Share};
 /// Nodes do not publish how much of a card the driver keeps for itself, so a measured need leaves this much for it.
 const DRIVERS_MEMORY: Mib = Mib(1024);
 
+/// The words that can begin an item.
+pub const KEYS: [&str; 8] = ["type", "count", "request", "limit", "memory", "capability", "share", "shared"];
+
 /// Each field that is unset falls to the next source: the container, then the site's policy.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
@@ -109,6 +112,7 @@ impl fmt::Display for Request {
         match self.count {
             Some(0) => return f.write_str("none"),
             Some(count) if types.is_empty() => write!(f, "{count}")?,
+            Some(count) if KEYS.contains(&types.as_str()) => write!(f, "gpu:{types}:{count}")?,
             Some(count) => write!(f, "{types}:{count}")?,
             None if types.is_empty() => f.write_str("gpu")?,
             None => write!(f, "type: {types}")?,
