@@ -138,6 +138,14 @@ impl Cluster {
         Vec::from_iter(warnings.iter().map(ToString::to_string)).join("\n")
     }
 
+    /// The last rows that `gpuslot explain` has for a pod's request, as in `share 10GB: the default`.
+    pub fn last_decisions(&self, object: &Value) -> [String; 2] {
+        let context = Context { namespace: "genomics", user: self.user, guard: self.settings.guard };
+        let admitted = self.with_site(|site| admit(&workload(object), &Operation::Create, &context, site)).unwrap();
+        let decisions = admitted.plans[0].request_decisions();
+        decisions.last_chunk().unwrap().each_ref().map(|one| format!("{} {}: {}", one.field, one.value, one.source))
+    }
+
     pub fn create(&self, object: &Value) -> Result<Reviewed, String> {
         self.review(object, &Operation::Create)
     }

@@ -70,6 +70,25 @@ fn the_pod_says_which_it_got_and_why() {
 }
 
 #[test]
+fn explain_says_who_asked_for_the_share_and_whether_one_fits() {
+    let cluster = Cluster::with_shares("rules: [{defaultShare: 10GB}]");
+    for (request, share, resource) in [
+        ("1", "10GB: the site's policy, rules[0]", "gpuslot.io/share-20gb: the smallest share that fits"),
+        ("a100", "none fits: the site's policy, rules[0]", "nvidia.com/gpu: what the nodes offer"),
+        (
+            "share: 30GB",
+            "30GB: the annotation gpuslot.io/accelerator",
+            "nvidia.com/gpu: what the nodes offer, since no share fits",
+        ),
+    ] {
+        assert_eq!(
+            cluster.last_decisions(&asking(request)),
+            [format!("share {share}"), format!("resource {resource}")]
+        );
+    }
+}
+
+#[test]
 fn a_share_is_passed_over_where_the_pod_could_not_run_on_its_nodes() {
     let mut cluster = Cluster::with_shares("");
     let on = |name: &str| with_spec(asking("share: 2GB"), "nodeName", json!(name));
