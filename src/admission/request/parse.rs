@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::error::{MAX_REQUEST_LENGTH, RequestError};
-use super::fields::{Memory, Request};
+use super::fields::{KEYS, Memory, Request};
 use super::values::{ANY_GPU, is_numeric, parse_count, parse_memory, parse_share, parse_switch, parse_types, tidy};
 use crate::gpu::{Capability, GpuType};
 
@@ -52,11 +52,7 @@ impl Items {
         let (key, value) = item.split_once([':', '=']).unwrap_or(("", item));
         let value = value.trim();
         match key.trim() {
-            "type" | "count" | "request" | "limit" | "memory" | "capability" | "share" | "shared"
-                if value == "null" =>
-            {
-                Ok(())
-            }
+            key if KEYS.contains(&key) && value == "null" => Ok(()),
             "type" => set_once(&mut self.types, parse_types(value)?, "type"),
             "count" | "request" => set_once(&mut self.count, parse_count(value)?, "count"),
             "limit" => set_once(&mut self.limit, parse_count(value)?, "limit"),

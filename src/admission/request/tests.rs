@@ -46,6 +46,7 @@ const SPELLINGS: &[(&str, &[&str])] = &[
     ),
     ("1, memory: 24000MiB", &["1, memory: 24000Mi", "1, memory: 24000M", "1, memory: 23999.5 MB"]),
     ("1g.10gb:2", &["1g.10gb:2", "2, type: 'nvidia.com/mig-1g.10gb'"]),
+    ("gpu:share:2", &["gpu:share:2", "2, type: share"]),
     ("3090:1", &["3090:1", "gpu:3090:1"]),
     ("t4:1, shared: true", &["t4:1, shared: True"]),
     ("gpu, share: 10GB", &["share: 10GB", "share=10g", "[share: 10.GB]", "Share: 9.5Gi", r#"{"share": "10GB"}"#]),
@@ -100,7 +101,7 @@ fn nonsense_is_refused_with_its_cause() {
 #[test]
 fn any_text_is_refused_or_survives_its_canonical_form() {
     let pieces = "h100~gpu~:~,~|~2~0~0.5~type~count~memory~40GB~[~]~{~}~'~ ~\n~é~‘~-~1g.10gb~capability~8.0~shared~true~=~\
-                  99999999999~\0~İ~gb~m~.~none~share: 5gb";
+                  99999999999~\0~İ~gb~m~.~none~share~share: 5gb";
     let pieces: Vec<_> = pieces.split('~').collect();
     let mut random = fastrand::Rng::with_seed(1);
     let mut accepted = 0;
