@@ -49,6 +49,7 @@ const CHART_VALUES: &[&str] = &[
     "runtimeClassName",
     "shares",
     "tolerations",
+    "usage",
     "viewer",
     "webhook",
 ];
