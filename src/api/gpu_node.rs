@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::gpu::{Card, Mib};
+use crate::gpu::{Card, Mib, Share};
 
 /// A GPU's reason has the name under which it is still held between these words. The command line reads it there.
 pub const HELD_AS: [&str; 2] = ["held as ", " under earlier settings"];
@@ -323,6 +323,11 @@ impl GpuStatus {
             capability: None,
             profile: self.profile.clone().map(Into::into),
         }
+    }
+
+    /// The size of each, if it is cut into shares.
+    pub fn share(&self) -> Option<Share> {
+        Share::of_resource(self.resource.as_deref()?)
     }
 
     /// The whole GPU that cordons and faults are filed under.

@@ -19,6 +19,8 @@ mod records;
 mod reference;
 mod reports;
 mod room;
+mod share_limit;
+mod sharing;
 mod sizes;
 mod status;
 mod terminal;

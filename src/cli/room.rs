@@ -30,8 +30,9 @@ impl Room {
         let mut earlier_holds = BTreeSet::new();
         for gpu in gpus.iter().filter(|gpu| earlier_resource(gpu).or(gpu.resource.as_deref()) == Some(resource)) {
             let pods: BTreeSet<String> = gpu.holders.iter().map(ToString::to_string).collect();
-            // The report does not say how many shares a pod holds, so each counts as one.
-            let held = gpu.replicas.unwrap_or(1).min(pods.len() as u32);
+            // A container holds one share. The report does not say how many replicas a pod holds, so that counts as one.
+            let claims = if gpu.share().is_some() { gpu.holders.len() } else { pods.len() };
+            let held = gpu.replicas.unwrap_or(1).min(claims as u32);
             if earlier_resource(gpu).is_some() {
                 // Each new slice of a GPU that is held whole names the same holder.
                 earlier_holds.extend(pods.iter().map(|pod| (gpu.gpu_uuid(), pod.clone())));

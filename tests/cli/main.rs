@@ -14,6 +14,7 @@ mod later_policies;
 mod plugins;
 mod pools;
 mod queue;
+mod shares;
 mod status;
 mod usage;
 mod values;

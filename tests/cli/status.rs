@@ -17,8 +17,8 @@ fn busy_cluster() -> Cluster {
     let holder = json!({"namespace": "lab", "pod": "running", "container": "main", "task": "ALIGN"});
     let held = merged(gpu("2", "L4"), json!({"state": "allocated", "holders": [holder]}));
     cluster.add_node("a", json!({}), &[gpu("10", "L4"), gpu("9", "L4"), held]);
-    let shares = json!({"resource": "nvidia.com/gpu.shared", "replicas": 3, "freeReplicas": 2, "state": "allocated"});
-    cluster.add_node("b", json!({}), &[gpu("0", "L4"), gpu("1", "A10"), merged(gpu("2", "A10"), shares)]);
+    let replicas = json!({"resource": "nvidia.com/gpu.shared", "replicas": 3, "freeReplicas": 2, "state": "allocated"});
+    cluster.add_node("b", json!({}), &[gpu("0", "L4"), gpu("1", "A10"), merged(gpu("2", "A10"), replicas)]);
     cluster.add_pool("a", "nvidia.com/gpu", 3);
     cluster.add_pod("running", "l4", json!({"nodeName": "a"}));
     cluster.add_pod("waiting", "l4", json!({}));
@@ -35,7 +35,7 @@ a     9    NVIDIA L4   24Gi    free
 a     10   NVIDIA L4   24Gi    free
 b     0    NVIDIA L4   24Gi    free
 b     1    NVIDIA A10  24Gi    free
-b     2    NVIDIA A10  24Gi    allocated  2 of 3 shares free
+b     2    NVIDIA A10  24Gi    allocated  2 of 3 time-sliced replicas free
 
 TYPE          FREE    LARGEST REQUEST NOW  PODS WAITING
 a10           1 of 1  0                    0

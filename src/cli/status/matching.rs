@@ -65,7 +65,7 @@ impl<'a> Types<'a> {
     }
 }
 
-/// A type with a node selector means those nodes, whatever cards they have. Shares go by their card all the same.
+/// A type with a node selector means those nodes, whatever cards they have. Replicas and shares go by their card all the same.
 fn goes_by_node(alternative: &Alternative, offer: &Offer) -> bool {
     !alternative.node_selector.is_empty() && !offer.shared
 }

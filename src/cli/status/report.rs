@@ -9,8 +9,9 @@ use super::matching::Types;
 use super::sources::Sources;
 use super::states::NewPod;
 use super::summary::{Tally, TypeSummary};
-use crate::api::gpu_node::{GpuNodeStatus, GpuStatus, Problem};
+use crate::api::gpu_node::{GpuNodeStatus, GpuStatus, Problem, ShareLimit};
 use crate::cli::room::Room;
+use crate::cli::share_limit;
 use crate::gpu::{GpuType, Usage};
 
 const MIB: i64 = 1 << 20;
@@ -57,6 +58,7 @@ pub struct NodeSummary {
     pub problems: Vec<Problem>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub blocking_pods: BTreeSet<String>,
+    pub share_limit: Option<ShareLimit>,
     /// Where `--live` asks.
     #[serde(skip)]
     pub plugin: Option<String>,
@@ -117,6 +119,7 @@ impl NodeSummary {
             free_memory_mib: unrequested("memory", name, sources).map(|bytes| (bytes as i64).div_euclid(MIB)),
             problems: status.problems.clone(),
             blocking_pods: rooms.flat_map(|room| room.blocking_pods).collect(),
+            share_limit: share_limit::in_force(status).cloned(),
             plugin: status.plugin.clone(),
         }
     }

@@ -40,7 +40,7 @@ impl<'a> NewPod<'a> {
         }
     }
 
-    /// Afterwards only a GPU or a share that it could have is free.
+    /// Afterwards only a GPU, a replica or a share that it could have is free.
     pub fn correct(&self, status: &mut GpuNodeStatus, node: Option<&Node>) {
         // Kubelet may give any GPU of a resource name, so one of another type bars them all.
         let not_allowed = status.gpus.iter().filter(|gpu| !self.allowed_types.include(gpu, node));

@@ -15,7 +15,7 @@ use crate::cli::installation::Installation;
 use crate::cli::reports::pools;
 use crate::cli::room::Room;
 use crate::cli::waiting::{Alike, Hold};
-use crate::gpu::Card;
+use crate::gpu::{Card, Share};
 use crate::k8s::affinity::Selectable;
 use crate::k8s::node::Node;
 
@@ -25,8 +25,11 @@ use crate::k8s::node::Node;
 #[serde(rename_all = "camelCase")]
 pub struct TypeSummary {
     pub r#type: String,
-    /// If so, the counts are of replicas.
+    /// If so, the counts are of replicas or of shares.
     pub shared: bool,
+    #[serde(rename = "shareGB")]
+    #[cfg_attr(test, schemars(with = "Option<u32>"))]
+    pub share: Option<Share>,
     pub free: u32,
     pub total: u32,
     pub largest_request: u32,
@@ -49,6 +52,7 @@ pub struct Tally {
 struct Key {
     type_name: String,
     shared: bool,
+    share: Option<Share>,
 }
 
 #[derive(Default)]
@@ -82,7 +86,9 @@ impl Tally {
     }
 
     fn add_gpu(&mut self, node: &str, gpu: &GpuStatus, largest_request: u32) {
-        let key = Key { type_name: self.type_name(gpu), shared: gpu.replicas.is_some() };
+        let key = Key { type_name: self.type_name(gpu), shared: gpu.replicas.is_some(), share: gpu.share() };
+        // A container holds one share.
+        let largest_request = if key.share.is_some() { largest_request.min(1) } else { largest_request };
         if let Some(resource) = &gpu.resource {
             self.types.entry(node.into()).or_default().entry(resource.clone()).or_default().insert(key.clone());
         }
@@ -106,6 +112,7 @@ impl Tally {
             summaries.push(TypeSummary {
                 r#type: key.type_name.clone(),
                 shared: key.shared,
+                share: key.share,
                 free: count.free,
                 total: count.total,
                 largest_request: count.largest_request,

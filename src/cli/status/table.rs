@@ -1,6 +1,6 @@
 //! The report as tables.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
@@ -11,6 +11,8 @@ use super::summary::TypeSummary;
 use super::tenure;
 use crate::api::gpu_node::{GpuStatus, Holder, State};
 use crate::cli::room::while_held_by;
+use crate::cli::share_limit;
+use crate::cli::sharing::type_cell;
 use crate::cli::terminal::{Table, line};
 use crate::text::some_of;
 
@@ -45,7 +47,7 @@ pub fn render_summary(report: &Report) -> Result<String> {
 }
 
 fn remarks(report: &Report) -> String {
-    let mut page = String::new();
+    let mut page = share_limits(&report.nodes);
     let blocked: Vec<_> = report.nodes.iter().filter(|node| !node.blocking_pods.is_empty()).collect();
     if !blocked.is_empty() {
         page.push('\n');
@@ -59,6 +61,23 @@ fn remarks(report: &Report) -> String {
     if !troubled.is_empty() {
         page.push('\n');
         line(&mut page, &format!("`gpuslot doctor` has more to say of {}.", some_of(&troubled)));
+    }
+    page
+}
+
+fn share_limits(nodes: &[NodeSummary]) -> String {
+    let mut nodes_by_words = BTreeMap::<&str, Vec<&str>>::new();
+    for node in nodes {
+        if let Some(limit) = &node.share_limit {
+            nodes_by_words.entry(share_limit::in_words(limit)).or_default().push(&node.name);
+        }
+    }
+    let mut page = String::new();
+    if !nodes_by_words.is_empty() {
+        page.push('\n');
+    }
+    for (words, names) in &nodes_by_words {
+        line(&mut page, &format!("{}: {words}.", some_of(names)));
     }
     page
 }
@@ -124,9 +143,10 @@ fn holder_or_reason(row: &Row, now: Option<Timestamp>) -> String {
         (None, None) => {}
     }
     if let (Some(free), Some(all)) = (gpu.free_replicas, gpu.replicas) {
-        parts.push(format!("{free} of {all} shares free"));
+        let kind = gpu.share().map_or("time-sliced replicas".into(), |share| format!("shares of {share}"));
+        parts.push(format!("{free} of {all} {kind} free"));
     }
-    let mut users: Vec<String> = gpu.holders.iter().map(holder_name).collect();
+    let mut users = holder_names(&gpu.holders);
     users.extend(gpu.processes.iter().map(ToString::to_string));
     // Several containers of one pod may share a GPU.
     users.dedup();
@@ -136,6 +156,13 @@ fn holder_or_reason(row: &Row, now: Option<Timestamp>) -> String {
     }
     parts.extend(tenure::in_words(row, now));
     parts.join("; ")
+}
+
+/// Pods that went over their shares come first, since a long list is cut short.
+fn holder_names(holders: &[Holder]) -> Vec<String> {
+    let over = Vec::from_iter(holders.iter().filter(|holder| holder.over_share).map(holder_name));
+    let others = holders.iter().map(holder_name).filter(|name| !over.contains(name));
+    over.iter().map(|name| format!("{name} [over its share]")).chain(others).collect()
 }
 
 fn holder_name(holder: &Holder) -> String {
@@ -150,9 +177,8 @@ fn type_table(summaries: &[TypeSummary], with_states: bool) -> Table {
     headings.extend(with_states.then_some("OTHER GPUS"));
     let mut table = Table::new("", &headings);
     for summary in summaries {
-        let suffix = if summary.shared { " (shared)" } else { "" };
         let mut cells = vec![
-            format!("{}{suffix}", summary.r#type),
+            type_cell(&summary.r#type, summary.shared, summary.share),
             format!("{} of {}", summary.free, summary.total),
             summary.largest_request.to_string(),
             or_dash(summary.waiting_pods),
