@@ -1,5 +1,6 @@
 //! What each command makes of GPUs that are cut into shares.
 
+mod kueue;
 mod status;
 
 use serde_json::{Value, json};

@@ -17,6 +17,7 @@ use super::options::parse_namespace;
 use super::{manifests, terminal};
 use crate::admission::catalog::{Catalog, NodeOffer};
 use crate::api::nvidia_labels::is_gpu_resource;
+use crate::gpu::Share;
 use crate::k8s::node::Node;
 use crate::text::{is_dns_name, quoted};
 use flavors::Flavor;
@@ -116,10 +117,11 @@ fn resource_groups(flavors: &[Flavor], cluster: &Cluster) -> Vec<Value> {
 
 /// What all nodes have of each. Kueue never admits work that asks for a resource which its queue does not cover.
 fn other_resources(cluster: &Cluster) -> BTreeMap<&str, f64> {
+    let is_gpu = |name: &str| is_gpu_resource(name) || Share::of_resource(name).is_some();
     let mut totals = BTreeMap::<&str, f64>::new();
     for node in &cluster.nodes {
         // Kubelet's limit on pods is no quota that anyone asked for.
-        for name in node.status.allocatable.keys().filter(|name| *name != "pods" && !is_gpu_resource(name)) {
+        for name in node.status.allocatable.keys().filter(|name| *name != "pods" && !is_gpu(name)) {
             *totals.entry(name).or_default() += node.allocatable(name);
         }
     }
