@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::gpu_node::Holder;
-use crate::gpu::Uuid;
+use crate::gpu::{Card, Mib, Share, Uuid};
 use crate::text::{duration, gibibytes, percentage};
 
 /// A plugin answers this with one `Task` a line: the finished ones, oldest first, and then those that run.
@@ -133,6 +133,27 @@ impl Task {
         self.exit_code.is_some_and(|code| code != 0)
     }
 
+    /// The share that it had, by its name. That is of the memory which the card was sold with, and so a little more than
+    /// `share_mib`.
+    pub fn share(&self) -> Option<Share> {
+        let size = Mib(self.share_mib?);
+        let card = Card { model: self.model.clone(), memory_mib: self.memory_mib.map(Mib), ..Card::default() };
+        let gb = match Share::of(&card, 1).zip(self.memory_mib) {
+            Some((whole, card_mib)) => size.0.saturating_mul(whole.gb.into()).div_ceil(card_mib.max(1)),
+            None => size.gib_rounded_up(),
+        };
+        Some(Share { gb: gb.try_into().ok()? })
+    }
+
+    /// What it was meant to stay within: its share, or else the card.
+    pub fn allowed_mib(&self) -> Option<u64> {
+        self.share_mib.or(self.memory_mib)
+    }
+
+    pub fn went_over_share(&self) -> bool {
+        self.share_mib.is_some_and(|size| self.peak_memory_mib > Some(size))
+    }
+
     /// For how long it has held its GPUs.
     pub fn held_seconds(&self) -> f64 {
         self.gpu_seconds / self.gpus.len().max(1) as f64
@@ -145,6 +166,7 @@ impl Task {
         figures.extend(self.mean_utilization.map(|mean| format!("{} busy", percentage(mean))));
         figures.extend(self.idle_seconds.map(|idle| format!("idle for {}", duration(idle / count as f64))));
         figures.extend(self.peak_in_words().map(|peak| format!("peak memory {peak}")));
+        figures.extend(self.went_over_share().then(|| "over its share".into()));
         figures.extend(self.energy_joules.map(|joules| format!("{:.1} Wh", joules / 3600.0)));
         figures.extend(self.xids.iter().map(|code| format!("Xid {code}")));
         figures.extend(self.shared_xids.iter().map(|code| format!("Xid {code} (its own or a neighbour's)")));
@@ -156,14 +178,17 @@ impl Task {
 
     /// As in `9.0 GiB of 80`.
     pub fn peak_in_words(&self) -> Option<String> {
-        let size = self.memory_mib.map(|mib| format!(" of {:.0}", mib as f64 / 1024.0));
+        let size = self.allowed_mib().map(|mib| format!(" of {:.0}", mib as f64 / 1024.0));
         Some(format!("{}{}", gibibytes(self.peak_memory_mib?), size.unwrap_or_default()))
     }
 
-    /// As in `shared NVIDIA L4`, or `1g.10gb of NVIDIA A100`.
+    /// As in `shared NVIDIA L4`, `share (20GB) of NVIDIA H100` or `1g.10gb of NVIDIA A100`.
     pub fn card_in_words(&self) -> String {
         let sharing = if self.shared { "shared " } else { "" };
         let model = self.model.as_deref().unwrap_or("GPU");
+        if let Some(share) = self.share() {
+            return format!("share ({share}) of {model}");
+        }
         match &self.r#type {
             Some(profile) if self.has_slices() => format!("{sharing}{profile} of {model}"),
             _ => format!("{sharing}{model}"),
@@ -209,6 +234,24 @@ mod tests {
         };
         let expected = "held 2 NVIDIA L4 for 5m: 83% busy, idle for 40s, peak memory 9.0 GiB of 22, 10.2 Wh, Xid 31";
         assert_eq!(task.summary(), expected);
+    }
+
+    #[test]
+    fn a_summary_names_a_share_as_its_resource_does_and_holds_the_peak_against_it() {
+        let summary = |peak| {
+            let task = Task {
+                gpus: Vec::new(),
+                model: Some("NVIDIA L40S".into()),
+                memory_mib: Some(46068),
+                share_mib: Some(11392),
+                shared: true,
+                peak_memory_mib: Some(peak),
+                ..serde_json::from_value(bare()).unwrap()
+            };
+            task.summary()
+        };
+        let expected = "held 1 share (12GB) of NVIDIA L40S for 10m: peak memory 11.1 GiB of 11";
+        assert_eq!([summary(11392), summary(11393)], [expected.into(), format!("{expected}, over its share")]);
     }
 
     #[test]

@@ -2,10 +2,12 @@
 
 mod kueue;
 mod status;
+mod usage;
 
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, gpu, merged};
+use crate::plugins::task;
 
 const SHARE: &str = "gpuslot.io/share-20gb";
 
@@ -60,4 +62,14 @@ fn add_pod(cluster: &Cluster, name: &str, patch: Value) {
     let pod = merged(json!({"metadata": metadata, "spec": {"containers": [container]}}), patch);
     cluster.api.merge(&format!("/api/v1/pods/{name}"), &pod);
     cluster.api.merge(&format!("/api/v1/namespaces/gpuslot/pods/{name}"), &pod);
+}
+
+/// The record of a pod that had a whole H100, and kept it a fifth busy.
+fn on_h100(pod: &str, patch: Value) -> Value {
+    let card = json!({"model": "NVIDIA H100", "type": "h100", "memoryMiB": 81559, "meanUtilization": 0.2});
+    merged(task(pod, card), patch)
+}
+
+fn on_share(pod: &str, patch: Value) -> Value {
+    merged(on_h100(pod, json!({"shared": true, "shareMiB": 20264})), patch)
 }

@@ -101,8 +101,8 @@ fn csv_has_a_row_for_each_task_with_empty_cells_for_what_is_unknown() {
     let page = cluster_with(varied_tasks()).run("usage -o csv").out;
     let expected = [
         "gpuslot,second,main,uid-second,a,rna,rna-1,ALIGN,GPU-0 GPU-1,NVIDIA L4,l4,23034,false,2026-01-01T00:10:00Z,\
-         2026-01-01T01:00:00Z,1,7200,1200,0.4,600,0,20480,36000,13 31,43",
-        "gpuslot,third,main,uid-third,a,,,,GPU-0,NVIDIA L4,l4,23034,true,2026-01-01T00:20:00Z,,,5,,,,,,,,",
+         2026-01-01T01:00:00Z,1,7200,1200,0.4,600,0,20480,36000,13 31,43,",
+        "gpuslot,third,main,uid-third,a,,,,GPU-0,NVIDIA L4,l4,23034,true,2026-01-01T00:20:00Z,,,5,,,,,,,,,",
     ];
     assert_eq!(Vec::from_iter(page.lines().skip(2)), expected);
 }

@@ -15,7 +15,7 @@ type TaskColumn = (&'static str, fn(&Task, &mut Cell));
 type GroupColumn = (&'static str, fn(&Group, &mut Cell));
 
 /// Scripts may count on the order, so a new column goes last.
-pub const TASK_COLUMNS: [TaskColumn; 25] = [
+pub const TASK_COLUMNS: [TaskColumn; 26] = [
     ("namespace", |task, cell| cell.text(Some(&task.namespace))),
     ("pod", |task, cell| cell.text(Some(&task.pod))),
     ("container", |task, cell| cell.text(Some(&task.container))),
@@ -41,9 +41,10 @@ pub const TASK_COLUMNS: [TaskColumn; 25] = [
     ("energyJoules", |task, cell| cell.figures(task.energy_joules)),
     ("xids", |task, cell| cell.figures(&task.xids)),
     ("sharedXids", |task, cell| cell.figures(&task.shared_xids)),
+    ("shareMiB", |task, cell| cell.figures(task.share_mib)),
 ];
 
-pub const GROUP_COLUMNS: [GroupColumn; 11] = [
+pub const GROUP_COLUMNS: [GroupColumn; 13] = [
     ("name", |group, cell| cell.text(group.name)),
     ("shared", |group, cell| cell.figures(group.shared)),
     ("tasks", |group, cell| cell.figures([group.tasks])),
@@ -55,6 +56,8 @@ pub const GROUP_COLUMNS: [GroupColumn; 11] = [
     ("peakMemoryMiB", |group, cell| cell.figures(group.peak_memory_mib)),
     ("memoryMiB", |group, cell| cell.figures(group.memory_mib)),
     ("energyJoules", |group, cell| cell.figures(group.energy_joules)),
+    ("shareGB", |group, cell| cell.figures(group.share.map(|share| share.gb))),
+    ("shareMiB", |group, cell| cell.figures(group.share_mib)),
 ];
 
 /// One buffer serves every cell in turn.

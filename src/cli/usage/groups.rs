@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use crate::api::usage::Task;
+use crate::gpu::Share;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum By {
@@ -26,8 +27,11 @@ pub enum By {
 pub struct Group<'a> {
     /// Absent for the tasks that have none.
     pub name: Option<&'a str>,
-    /// Only by type.
+    /// It and the next are only by type.
     pub shared: Option<bool>,
+    #[serde(rename = "shareGB")]
+    #[cfg_attr(test, schemars(with = "Option<u32>"))]
+    pub share: Option<Share>,
     pub tasks: usize,
     pub failed_tasks: usize,
     pub gpu_seconds: f64,
@@ -39,6 +43,9 @@ pub struct Group<'a> {
     /// Of the card on which that peak was.
     #[serde(rename = "memoryMiB")]
     pub memory_mib: Option<u64>,
+    /// Of the share in which it was, if so.
+    #[serde(rename = "shareMiB")]
+    pub share_mib: Option<u64>,
     pub energy_joules: Option<f64>,
 }
 
@@ -46,11 +53,14 @@ pub struct Group<'a> {
 pub fn sum(tasks: &[Task], by: By) -> Vec<Group<'_>> {
     let mut members = HashMap::<_, Vec<&Task>>::new();
     for task in tasks {
-        members.entry((by.name_of(task), (by == By::Type).then_some(task.shared))).or_default().push(task);
+        let (shared, share) = if by == By::Type { (Some(task.shared), task.share()) } else { (None, None) };
+        members.entry((by.name_of(task), shared, share.map(|share| share.gb))).or_default().push(task);
     }
-    let mut groups =
-        Vec::from_iter(members.into_iter().map(|((name, shared), tasks)| Group { name, shared, ..Group::of(&tasks) }));
-    groups.sort_by(|a, b| b.gpu_seconds.total_cmp(&a.gpu_seconds).then((a.name, a.shared).cmp(&(b.name, b.shared))));
+    let mut groups = Vec::new();
+    for ((name, shared, gb), tasks) in members {
+        groups.push(Group { name, shared, share: gb.map(|gb| Share { gb }), ..Group::of(&tasks) });
+    }
+    groups.sort_by(|a, b| b.gpu_seconds.total_cmp(&a.gpu_seconds).then(a.key().cmp(&b.key())));
     groups
 }
 
@@ -78,6 +88,7 @@ impl Group<'_> {
         Self {
             name: None,
             shared: None,
+            share: None,
             tasks: tasks.len(),
             failed_tasks: tasks.iter().filter(|task| task.has_failed()).count(),
             gpu_seconds: total(|task| Some(task.gpu_seconds)).unwrap_or_default(),
@@ -86,8 +97,13 @@ impl Group<'_> {
             idle_seconds: total(|task| task.idle_seconds),
             peak_memory_mib: fullest.and_then(|task| task.peak_memory_mib),
             memory_mib: fullest.and_then(|task| task.memory_mib),
+            share_mib: fullest.and_then(|task| task.share_mib),
             energy_joules: total(|task| task.energy_joules),
         }
+    }
+
+    fn key(&self) -> (Option<&str>, Option<bool>, Option<Share>) {
+        (self.name, self.shared, self.share)
     }
 
     /// Of the time that was measured.

@@ -6,6 +6,7 @@ use super::Report;
 use super::groups::{By, Group};
 use super::window::Window;
 use crate::api::usage::Task;
+use crate::cli::sharing::type_cell;
 use crate::cli::terminal::{Table, counted, shown};
 use crate::text::{duration, gibibytes, percentage};
 
@@ -63,11 +64,11 @@ impl View<'_> {
             name(Some(&task.namespace)),
             task.pod_in_words().into(),
             name(task.process.as_deref()),
-            format!("{count} {}{}", task.r#type.as_deref().unwrap_or("GPU"), sharing(task.shared)),
+            format!("{count} {}", type_cell(task.r#type.as_deref().unwrap_or("GPU"), task.shared, task.share())),
             duration(task.held_seconds()),
             self.utilization(task.mean_utilization),
             or_dash(task.idle_seconds.map(|idle| duration(idle / count as f64))),
-            self.memory(task.peak_memory_mib, task.memory_mib),
+            self.memory(task.peak_memory_mib, task.allowed_mib()),
             state(task),
         ];
         if self.is_wide {
@@ -95,13 +96,13 @@ impl View<'_> {
         let mut table = Table::new("", &headings);
         for group in groups {
             let mut cells = vec![
-                format!("{}{}", group.name.unwrap_or(unnamed), sharing(group.shared == Some(true))),
+                type_cell(group.name.unwrap_or(unnamed), group.shared == Some(true), group.share),
                 group.tasks.to_string(),
                 group.failed_tasks.to_string(),
                 hours(group.gpu_seconds),
                 self.utilization(group.mean_utilization),
                 or_dash(group.idle_share().map(percentage)),
-                self.memory(group.peak_memory_mib, group.memory_mib),
+                self.memory(group.peak_memory_mib, group.share_mib.or(group.memory_mib)),
             ];
             if self.is_wide {
                 cells.extend([or_dash(group.measured_seconds.map(hours)), energy(group.energy_joules)]);
@@ -115,11 +116,11 @@ impl View<'_> {
         or_dash(mean.map(|mean| self.after_bar(mean, percentage(mean))))
     }
 
-    fn memory(&self, peak_mib: Option<u64>, card_mib: Option<u64>) -> String {
-        let Some((peak, card)) = peak_mib.zip(card_mib) else {
+    fn memory(&self, peak_mib: Option<u64>, allowed_mib: Option<u64>) -> String {
+        let Some((peak, allowed)) = peak_mib.zip(allowed_mib) else {
             return or_dash(peak_mib.map(gibibytes));
         };
-        self.after_bar(peak as f64 / card as f64, format!("{} of {:.0}", gibibytes(peak), card as f64 / 1024.0))
+        self.after_bar(peak as f64 / allowed as f64, format!("{} of {:.0}", gibibytes(peak), allowed as f64 / 1024.0))
     }
 
     fn after_bar(&self, ratio: f64, figure: String) -> String {
@@ -156,10 +157,6 @@ fn hours(seconds: f64) -> String {
 
 fn energy(joules: Option<f64>) -> String {
     or_dash(joules.map(|joules| format!("{:.1} Wh", joules / 3600.0)))
-}
-
-fn sharing(is_shared: bool) -> &'static str {
-    if is_shared { " (shared)" } else { "" }
 }
 
 fn name(text: Option<&str>) -> String {

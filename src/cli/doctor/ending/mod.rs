@@ -118,7 +118,7 @@ impl Ending<'_> {
             );
         }
         let sizes = Sizes::of(self.cluster.reports.values());
-        let gb = match task.and_then(|task| task.memory_mib).filter(|_| !sizes.is_empty()) {
+        let gb = match task.and_then(|task| task.memory_mib).filter(|_| sizes.has_cards()) {
             None => return format!("Ask for a larger card, as with `memory: 40GB` in its request, or {USE_LESS}"),
             Some(mib) => sizes.next_above(mib).map(|size| size.gb),
         };

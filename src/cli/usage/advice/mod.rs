@@ -1,5 +1,7 @@
 //! What the figures say could be asked for differently.
 
+mod memory;
+
 use std::collections::HashMap;
 
 use serde::Serialize;
@@ -7,8 +9,7 @@ use serde_with::skip_serializing_none;
 
 use super::groups::Group;
 use crate::api::usage::Task;
-use crate::cli::sizes::{Sizes, is_smaller};
-use crate::cli::terminal::counted;
+use crate::cli::sizes::Sizes;
 use crate::text::{duration, percentage};
 
 const MAX_ADVICE: usize = 5;
@@ -40,6 +41,8 @@ enum Reason {
     UnusedGpus,
     MostlyIdle,
     SmallerCard,
+    ShareWouldDo,
+    OverShare,
 }
 
 /// What some of a process's or a pod's tasks have wasted.
@@ -89,7 +92,7 @@ impl<'a> Advice<'a> {
 }
 
 /// A task's time counts as idle only if its unused GPUs do not explain that.
-fn wastes(all: &[&Task], sizes: &Sizes) -> [Option<Waste>; 4] {
+fn wastes(all: &[&Task], sizes: &Sizes) -> [Option<Waste>; 5] {
     let measured = all.iter().copied().filter(|task| is_measured(task));
     let (sparing, others): (Vec<_>, Vec<_>) = measured.partition(|task| has_spare_gpus(task));
     let (without_kernel, with_spares): (Vec<_>, Vec<_>) = sparing.into_iter().partition(|task| ran_no_kernel(task));
@@ -97,7 +100,8 @@ fn wastes(all: &[&Task], sizes: &Sizes) -> [Option<Waste>; 4] {
         no_kernel(&without_kernel, all.len()),
         unused_gpus(&with_spares, all.len()),
         mostly_idle(&others),
-        smaller_card(all, sizes),
+        memory::less(all, sizes),
+        memory::over_share(all, sizes),
     ]
 }
 
@@ -154,41 +158,10 @@ fn mostly_idle(tasks: &[&Task]) -> Option<Waste> {
     Some(Waste { reason: Reason::MostlyIdle, tasks: tasks.len(), gpu_seconds, words })
 }
 
-/// Every task's peak counts against a card, but only one that ran to its end speaks for it.
-fn smaller_card(all: &[&Task], sizes: &Sizes) -> Option<Waste> {
-    let peak = all.iter().filter_map(|task| task.peak_memory_mib).max()?;
-    // The peak is sampled, and the next input may be larger.
-    let size = sizes.smallest_with(peak.saturating_add(peak / 5))?;
-    let is_whole_run = |task: &Task| task.end.is_some() && !task.has_failed() && is_measured(task);
-    let used_own_card = |task: &Task| !task.shared && !ran_no_kernel(task) && task.peak_memory_mib > Some(0);
-    let witnesses = all.iter().filter(|task| is_whole_run(task) && used_own_card(task));
-    let cards = witnesses.filter_map(|task| Some((task.memory_mib?, task.gpu_seconds)));
-    let too_large = Vec::from_iter(cards.filter(|(mib, _)| is_smaller(size.mib, *mib)));
-    let card_mib = too_large.iter().map(|(mib, _)| *mib).min()?;
-    Some(Waste {
-        reason: Reason::SmallerCard,
-        tasks: too_large.len(),
-        gpu_seconds: too_large.iter().map(|(mib, seconds)| seconds * (1.0 - size.mib as f64 / *mib as f64)).sum(),
-        words: format!(
-            "peaked at {} GiB of {:.0} in {}: {} would do, as far as memory goes",
-            peak.div_ceil(1024),
-            card_mib as f64 / 1024.0,
-            counted(too_large.len(), "task"),
-            with_article(&size.type_name)
-        ),
-    })
-}
-
 fn among(count: usize, total: usize) -> String {
     match total {
         1 => String::new(),
         _ if count == total => format!(" in {count} tasks"),
         _ => format!(" in {count} of {total} tasks"),
     }
-}
-
-/// A type is read letter by letter.
-fn with_article(type_name: &str) -> String {
-    let article = if type_name.starts_with(|first| "aefhilmnorsx8".contains(first)) { "an" } else { "a" };
-    format!("{article} {type_name}")
 }
