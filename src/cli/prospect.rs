@@ -54,6 +54,17 @@ impl<'a> Supply<'a> {
     }
 }
 
+impl Shortage<'_> {
+    /// As in `1`, or `1 of 4 shares of 20GB`.
+    pub fn free_in_words(&self, room: &Room) -> String {
+        let Some(share) = self.gpus.first().and_then(|gpu| gpu.share()) else {
+            return room.free.to_string();
+        };
+        let all: u32 = self.gpus.iter().filter_map(|gpu| gpu.replicas).sum();
+        format!("{} of {all} shares of {share}", room.free)
+    }
+}
+
 fn shortage<'a>(needs: &Needs, node: &Node, report: &'a GpuNodeStatus) -> Option<Shortage<'a>> {
     needs.counts.iter().find_map(|(resource, &wanted)| {
         let gpus = Vec::from_iter(report.gpus.iter().filter(|gpu| gpu.resource.as_ref() == Some(resource)));

@@ -1,5 +1,6 @@
 //! What each command makes of GPUs that are cut into shares.
 
+mod doctor;
 mod kueue;
 mod status;
 mod usage;

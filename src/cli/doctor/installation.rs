@@ -3,7 +3,7 @@
 use super::chart_pods::ChartPods;
 use super::cluster::Cluster;
 use super::findings::Findings;
-use super::{cluster_queues, nodes, policy, quotas, settings, unguarded, untranslated, webhook};
+use super::{cluster_queues, nodes, policy, quotas, settings, shares, unguarded, untranslated, webhook};
 use crate::api::policy_record::PolicyRecord;
 
 pub async fn examine(cluster: &Cluster, findings: &mut Findings) {
@@ -18,6 +18,7 @@ pub async fn examine(cluster: &Cluster, findings: &mut Findings) {
     examine_record(&cluster.installation.policy_record, findings);
     policy::examine(cluster, findings).await;
     nodes::examine(cluster, findings);
+    shares::examine(cluster, findings);
     settings::examine(cluster, findings);
     quotas::examine(cluster, findings).await;
     cluster_queues::examine(cluster, findings).await;

@@ -17,6 +17,7 @@ mod policy;
 mod queued;
 mod quotas;
 mod settings;
+mod shares;
 mod target;
 mod unguarded;
 mod untranslated;

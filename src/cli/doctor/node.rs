@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::cluster::Cluster;
 use super::findings::Findings;
-use super::{nearest, nodes};
+use super::{nearest, nodes, shares};
 use crate::admission::catalog::NodeOffer;
 use crate::api::gpu_node::{GpuNodeStatus, Phase, State};
 use crate::api::pool::Pool;
@@ -41,6 +41,9 @@ pub fn examine(cluster: &Cluster, name: &str, findings: &mut Findings) -> Result
     if !offer.pools.is_empty() {
         note_what_keeps_pods_off(node, &offer, findings);
     }
+    if let Some(report) = report {
+        shares::examine_node(report, findings);
+    }
     for gpu in report.iter().flat_map(|report| &report.gpus) {
         if matches!(gpu.state, State::Cordoned | State::Occupied) {
             let reason = gpu.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
@@ -63,7 +66,7 @@ fn describe_pool(pool: &Pool, node: &Node, report: Option<&GpuNodeStatus>) -> St
     };
     let gpus = report.gpus.iter().filter(|gpu| gpu.resource.as_deref() == Some(pool.resource.as_str()));
     let free: u32 = gpus.clone().map(|gpu| gpu.free_devices()).sum();
-    match gpus.filter(|gpu| gpu.state == State::Reserved).count() {
+    match gpus.filter(|gpu| gpu.state == State::Reserved).map(|gpu| gpu.replicas.unwrap_or(1)).sum::<u32>() {
         0 => format!("{offered}, with {free} free"),
         reserved => format!("{offered}, with {free} free and {reserved} reserved"),
     }

@@ -126,8 +126,11 @@ fn mixed_models(pool: &Pool) -> Option<Trouble> {
     }
     let weakest = &names[0];
     let models = names.join(" and ");
-    Some(Trouble::new(
-        format!("{} mixes {models}, so a request for one of those types never goes there", pool.resource),
-        format!("For the {weakest} cards, {}. {}", gpu_resources_advice(weakest), quotas::ADVICE),
-    ))
+    let remedy = match pool.share() {
+        // A share's name follows from its size alone.
+        Some(_) => "In the chart's `shares`, cut each of those types into shares of another size".into(),
+        None => format!("For the {weakest} cards, {}. {}", gpu_resources_advice(weakest), quotas::ADVICE),
+    };
+    let text = format!("{} mixes {models}, so a request for one of those types never goes there", pool.resource);
+    Some(Trouble::new(text, remedy))
 }

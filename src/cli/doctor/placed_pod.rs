@@ -1,16 +1,21 @@
 //! What became of a pod that asks for GPUs and has a node.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 
 use super::cluster::Cluster;
 use super::findings::Findings;
+use super::shares;
 use crate::admission::catalog::HostOffer;
 use crate::admission::fit::{Needs, Obstacle};
 use crate::admission::misfit::in_words;
 use crate::admission::plan::hides_gpus;
 use crate::admission::template::{Amount, Container, PodTemplate};
-use crate::api::gpu_node::Holder;
+use crate::api::gpu_node::{GpuStatus, Holder};
 use crate::api::settings::Settings;
+use crate::api::usage::Task;
+use crate::gpu::Share;
 use crate::k8s::node::Node;
 
 /// Reasons with which kubelet's admission fails a pod, beside `OutOf<resource>`.
@@ -36,6 +41,8 @@ pub struct PlacedPod<'a> {
     pub pod: &'a PodTemplate,
     pub status: &'a PodStatus,
     pub needs: &'a Needs<'a>,
+    /// Those of its records that were read.
+    pub tasks: &'a [Task],
     /// If not, its node and its GPUs are named only where they are at fault.
     pub is_alone: bool,
 }
@@ -99,6 +106,15 @@ impl PlacedPod<'_> {
         asking.next().filter(|_| asking.next().is_none()).map(|container| container.name.as_str())
     }
 
+    /// By the container that asks for it.
+    pub fn shares(&self) -> BTreeMap<&str, Share> {
+        let share_of = |container: &Container| {
+            let mut asked = container.amounts().filter(|amount| amount.limit.is_some_and(|limit| limit != "0"));
+            asked.find_map(|amount| Share::of_resource(amount.resource))
+        };
+        self.pod.containers().filter_map(|container| Some((container.name.as_str(), share_of(container)?))).collect()
+    }
+
     fn has_gpus(&self, container: &Container) -> bool {
         let is_gpu = |amount: Amount| {
             self.needs.counts.contains_key(amount.resource) && amount.limit.is_some_and(|limit| limit != "0")
@@ -149,15 +165,37 @@ impl PlacedPod<'_> {
             if !gpu.holders.iter().any(is_this_pod) {
                 continue;
             }
+            if gpu.holders.iter().any(|holder| holder.over_share && is_this_pod(holder)) {
+                self.report_over_share(cluster, gpu, findings);
+            }
             match &gpu.reason {
                 Some(reason) => findings.problem(
                     &format!("its GPU {} is {}: {reason}", gpu.index, gpu.state),
                     gpu.remedy.as_deref().unwrap_or("Let the pod end"),
                 ),
-                None if self.is_alone => findings.ok(&format!("it holds GPU {} ({})", gpu.index, gpu.uuid)),
+                None if self.is_alone => findings.ok(&format!("it holds {}", holding_in_words(gpu))),
                 None => continue,
             };
         }
+    }
+
+    fn report_over_share(&self, cluster: &Cluster, gpu: &GpuStatus, findings: &mut Findings) {
+        let size = gpu.share().map(|share| format!(" of {share}")).unwrap_or_default();
+        let over = self.tasks.iter().filter(|task| task.went_over_share());
+        let peak_mib = over.filter_map(|task| task.peak_memory_mib).max();
+        findings.problem(
+            &format!("it has had more GPU memory than its share{size}, which others on the card may then lack"),
+            &shares::remedy(cluster, gpu.share_mib.unwrap_or_default(), peak_mib),
+        );
+    }
+}
+
+/// As in `GPU 1 (GPU-a)`, or `a share of 20GB (20264 MiB) on GPU 1 (GPU-a)`.
+fn holding_in_words(gpu: &GpuStatus) -> String {
+    let card = format!("GPU {} ({})", gpu.index, gpu.uuid);
+    match gpu.share().zip(gpu.share_mib) {
+        Some((share, mib)) => format!("a share of {share} ({mib} MiB) on {card}"),
+        None => card,
     }
 }
 

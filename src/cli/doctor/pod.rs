@@ -135,10 +135,19 @@ impl<'a> Examiner<'a> {
         if is_placed {
             let is_alone = self.role == Role::Alone;
             let (name, uid) = (&pod.name_any(), pod.metadata.uid.as_deref());
-            let placed = PlacedPod { name, uid, pod: &template, status: &status, needs: &needs, is_alone };
+            let placed = PlacedPod {
+                name,
+                uid,
+                pod: &template,
+                status: &status,
+                needs: &needs,
+                tasks: &evidence.tasks,
+                is_alone,
+            };
             placed.examine(cluster, &mut findings);
             let only_gpu_container = placed.only_gpu_container();
-            Ending { cluster, exits: Exit::all_of(pod), evidence, only_gpu_container, subject }.report(&mut findings);
+            let (exits, shares) = (Exit::all_of(pod), placed.shares());
+            Ending { cluster, exits, evidence, only_gpu_container, shares, subject }.report(&mut findings);
         } else if !scheduling_gates(pod).is_empty() {
             self.explain_gates(pod, &mut findings);
         } else {

@@ -6,13 +6,16 @@ use super::cluster::Cluster;
 use super::findings::Findings;
 use crate::admission::fit::{Needs, Obstacle};
 use crate::admission::misfit::in_words;
-use crate::api::gpu_node::GpuStatus;
+use crate::api::gpu_node::{GpuStatus, State};
 use crate::cli::prospect::{NEVER, Prospect, Shortage, Supply};
+use crate::cli::terminal::counted;
+use crate::gpu::Share;
 use crate::k8s::node::Node;
 use crate::text::some_of;
 
 pub const CHANGE_REQUEST: &str = "Add such a node, or change the request; `gpuslot explain` shows what it means";
 const HEED_SCHEDULER: &str = "Mend what the scheduler names, such as CPU, memory or volumes";
+const KEEPS_TO_SHARE: &str = "It waits for a share of that size, even while a larger share or a whole GPU is free";
 const WAIT_OR_HEED: &str = "Wait if the scheduler finds too few GPUs free, or else mend what it names";
 
 /// How near a pod is to running on a node. A later one is nearer.
@@ -51,6 +54,9 @@ pub fn examine(cluster: &Cluster, needs: &Needs, others_words: &[String], findin
     }
     for (cause, nodes) in &nodes_by_cause {
         finding.detail(&format!("{}: {cause}", some_of(nodes)));
+    }
+    if best == Nearness::WhenFree && needs.counts.keys().any(|resource| Share::of_resource(resource).is_some()) {
+        finding.detail(KEEPS_TO_SHARE);
     }
     for words in others_words {
         finding.detail(words);
@@ -91,18 +97,20 @@ fn describe(shortage: &Shortage) -> String {
         Ok(room) => room,
         Err(doubt) => return doubt.to_string(),
     };
-    let mut text = format!("{} free{}", room.free, taken_by_state(&shortage.gpus));
+    let mut text = format!("{} free{}", shortage.free_in_words(room), taken_by_state(&shortage.gpus));
     if room.largest_request < room.free {
         text += &format!("; the scheduler gives only {}, since {}", room.largest_request, room.why_less());
     }
     text
 }
 
-/// As in `, 2 allocated, 1 unhealthy`.
+/// As in `, 2 allocated, 1 unhealthy`. Beside a count of shares it is `, 1 GPU unhealthy`, and the rest are allocated.
 fn taken_by_state(gpus: &[&GpuStatus]) -> String {
     let mut counts = BTreeMap::<String, u32>::new();
-    for gpu in gpus.iter().filter(|gpu| gpu.free_devices() == 0) {
+    let is_cut = gpus.iter().any(|gpu| gpu.share().is_some());
+    for gpu in gpus.iter().filter(|gpu| gpu.free_devices() == 0 && !(is_cut && gpu.state == State::Allocated)) {
         *counts.entry(gpu.state.to_string()).or_default() += 1;
     }
-    counts.iter().map(|(state, count)| format!(", {count} {state}")).collect()
+    let in_words = |count: u32| if is_cut { counted(count as usize, "GPU") } else { count.to_string() };
+    counts.iter().map(|(state, count)| format!(", {} {state}", in_words(*count))).collect()
 }

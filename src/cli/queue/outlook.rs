@@ -44,9 +44,10 @@ fn nearness(shortage: &Shortage) -> Option<(bool, u32)> {
 fn describe(node: &str, shortage: &Shortage) -> String {
     match &shortage.room {
         Err(doubt) => format!("{node}: {doubt}"),
-        Ok(room) if room.largest_request == room.free => format!("{node} has {}", room.free),
+        Ok(room) if room.largest_request == room.free => format!("{node} has {}", shortage.free_in_words(room)),
         Ok(room) => {
-            format!("{node} has {} and gives only {}, since {}", room.free, room.largest_request, room.why_less())
+            let free = shortage.free_in_words(room);
+            format!("{node} has {free} and gives only {}, since {}", room.largest_request, room.why_less())
         }
     }
 }

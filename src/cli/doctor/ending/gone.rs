@@ -1,5 +1,7 @@
 //! A pod that no longer exists but in the records. Nextflow deletes its pods as they end.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, bail};
 
 use super::{Ending, Evidence, Exit, Subject, last_of_each_container};
@@ -23,7 +25,15 @@ pub async fn examine(cluster: &Cluster, name: &str, findings: &mut Findings) -> 
     let tasks = tasks.into_iter().filter(|task| task.pod_uid == latest.pod_uid && task.node == latest.node);
     let evidence = Evidence { tasks: tasks.collect(), ..Evidence::default() };
     let exits = last_of_each_container(&evidence.tasks).into_iter().filter_map(Exit::of_record).collect();
-    Ending { cluster, exits, evidence: &evidence, only_gpu_container: None, subject: Subject::Alone }.report(findings);
+    Ending {
+        cluster,
+        exits,
+        evidence: &evidence,
+        only_gpu_container: None,
+        shares: BTreeMap::new(),
+        subject: Subject::Alone,
+    }
+    .report(findings);
     Ok(())
 }
 

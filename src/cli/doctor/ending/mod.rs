@@ -9,14 +9,15 @@ use std::collections::BTreeMap;
 
 use super::cluster::Cluster;
 use super::findings::{Finding, Findings, Level};
+use super::shares::{self, USE_LESS};
 use crate::api::usage::Task;
 use crate::cli::sizes::Sizes;
+use crate::gpu::{Mib, Share};
 pub use evidence::Evidence;
 pub use exits::Exit;
 use exits::Sequel;
 
 const SEE_LOG: &str = "See its log for the cause";
-const USE_LESS: &str = "have it use less at once, as with smaller batches";
 
 pub struct Ending<'a> {
     pub cluster: &'a Cluster,
@@ -24,6 +25,8 @@ pub struct Ending<'a> {
     pub evidence: &'a Evidence,
     /// Whose a record is that has no names.
     pub only_gpu_container: Option<&'a str>,
+    /// What the pod asks for, by container. It tells of a share where no record does.
+    pub shares: BTreeMap<&'a str, Share>,
     pub subject: Subject<'a>,
 }
 
@@ -52,8 +55,13 @@ impl Ending<'_> {
                 _ => "it".into(),
             };
             let tense = if task.end.is_none() { " has" } else { "" };
-            let level = if task.xids.is_empty() { Level::Ok } else { Level::Note };
-            explain_xids(task, findings.say(level, &format!("{who}{tense} {}", task.summary())));
+            let level = if task.xids.is_empty() && !task.went_over_share() { Level::Ok } else { Level::Note };
+            let finding = findings.say(level, &format!("{who}{tense} {}", task.summary()));
+            // One that still holds its share has a finding of its own, with this remedy.
+            if let Some(share_mib) = task.share_mib.filter(|_| task.went_over_share() && task.end.is_some()) {
+                finding.remedy(&shares::remedy(self.cluster, share_mib, task.peak_memory_mib));
+            }
+            explain_xids(task, finding);
         }
         if let Some(gap) = &self.evidence.gap {
             findings.skipped(&format!("what it used of its GPUs is left out: {gap}"));
@@ -72,24 +80,29 @@ impl Ending<'_> {
 
     fn report_exit(&self, exit: &Exit, task: Option<&Task>, findings: &mut Findings) {
         let signs = self.signs_of_full_gpu(exit, task);
+        let cause = if task.is_some_and(|task| self.may_have_been_evicted(task)) {
+            "may have been evicted for going over its share"
+        } else {
+            "probably ran out of GPU memory"
+        };
         let mut text = exit.in_words(self.subject == Subject::Alone);
         if exit.lacked_host_memory() {
             text += ": it ran out of the host's memory, not the GPU's";
         } else if !signs.is_empty() && !matches!(self.subject, Subject::Sample(_)) {
-            text += ": it probably ran out of GPU memory";
+            text += &format!(": it {cause}");
         }
         let remedy = if exit.lacked_host_memory() {
             "Raise the container's memory limit, or the task's memory in its workflow".into()
         } else if signs.is_empty() {
             SEE_LOG.into()
         } else {
-            self.remedy_for_full_gpu(task)
+            self.remedy_for_full_gpu(exit, task)
         };
         let level = if matches!(exit.sequel, Sequel::RunsAgain { .. }) { Level::Note } else { Level::Problem };
         let finding = findings.say(level, &text).remedy(&remedy);
 
         let (who, verdict) = match self.subject {
-            Subject::Sample(pod) => (format!("The latest, {pod},"), format!("{pod} probably ran out of GPU memory")),
+            Subject::Sample(pod) => (format!("The latest, {pod},"), format!("{pod} {cause}")),
             Subject::Alone | Subject::Member => ("It".into(), "Signs".into()),
         };
         if !signs.is_empty() {
@@ -101,6 +114,11 @@ impl Ending<'_> {
         }
     }
 
+    fn may_have_been_evicted(&self, task: &Task) -> bool {
+        let limit = self.cluster.reports.get(&task.node).and_then(|report| report.share_limit.as_ref());
+        task.went_over_share() && limit.is_some_and(|limit| limit.evicts)
+    }
+
     fn signs_of_full_gpu(&self, exit: &Exit, task: Option<&Task>) -> Vec<String> {
         if exit.lacked_host_memory() {
             return Vec::new();
@@ -108,10 +126,14 @@ impl Ending<'_> {
         let said =
             signs::out_of_memory_words(exit.message).map(|words| format!("its termination message has {words:?}"));
         let logged = self.evidence.logged.get(exit.container).map(|words| format!("its log has {words:?}"));
-        task.and_then(signs::full_card).into_iter().chain(said.or(logged)).collect()
+        task.and_then(signs::high_peak).into_iter().chain(said.or(logged)).collect()
     }
 
-    fn remedy_for_full_gpu(&self, task: Option<&Task>) -> String {
+    fn remedy_for_full_gpu(&self, exit: &Exit, task: Option<&Task>) -> String {
+        let asked_mib = self.shares.get(exit.container).map(|share| Mib::from_gib(share.gb).0);
+        if let Some(share_mib) = task.and_then(|task| task.share_mib).or(asked_mib) {
+            return shares::remedy(self.cluster, share_mib, task.and_then(|task| task.peak_memory_mib));
+        }
         if task.is_some_and(|task| task.shared) {
             return format!(
                 "Ask for a whole GPU, since the tasks on a time-sliced one share its memory, or {USE_LESS}"

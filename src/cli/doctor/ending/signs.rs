@@ -25,9 +25,10 @@ pub fn out_of_memory_words(text: &str) -> Option<&'static str> {
     OUT_OF_MEMORY.into_iter().find(|words| text.contains(&words.to_ascii_lowercase()))
 }
 
-pub fn full_card(task: &Task) -> Option<String> {
-    let share = task.peak_memory_mib? as f64 / task.memory_mib.filter(|mib| *mib > 0)? as f64;
-    (share >= FULL).then(|| format!("its peak was {} of the card", percentage(share)))
+pub fn high_peak(task: &Task) -> Option<String> {
+    let ratio = task.peak_memory_mib? as f64 / task.allowed_mib().filter(|mib| *mib > 0)? as f64;
+    let whole = if task.share_mib.is_some() { "its share" } else { "the card" };
+    (ratio >= FULL).then(|| format!("its peak was {} of {whole}", percentage(ratio)))
 }
 
 /// A sentence for each.
