@@ -46,6 +46,7 @@ A pod asks for GPUs with the annotation gpuslot.io/accelerator:
   h100:4                    Four H100s
   h100|a100:2               Two of either type
   count: 2, memory: 40GB    Two with at least that memory each
+  share: 10GB               At least that much of one GPU, which others may use too
   none                      No GPU
 
 Exits with 0 if all is well, 1 on a problem, and 2 if it cannot look.";

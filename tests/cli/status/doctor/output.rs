@@ -64,7 +64,7 @@ fn each_request_in_the_help_is_admitted() {
     let (_, section) = help.split_once("gpuslot.io/accelerator:\n").unwrap();
     let lines = section.lines().take_while(|line| !line.is_empty());
     let requests: Vec<_> = lines.map(|line| line.trim().split("  ").next().unwrap()).collect();
-    assert_eq!(requests.len(), 5, "{help}");
+    assert_eq!(requests.len(), 6, "{help}");
     for request in requests {
         let (code, out, err) = explain("-f -", &annotated(request).to_string());
         assert_eq!(code, 0, "{request}: {out}{err}");
