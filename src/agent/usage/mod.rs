@@ -4,7 +4,6 @@
 mod journal;
 mod link;
 mod metering;
-mod options;
 mod owners;
 mod report;
 mod route;
@@ -13,5 +12,4 @@ mod task_files;
 
 pub use link::{Link, prepare};
 pub use metering::Latest;
-pub use options::UsageOptions;
 pub use route::Records;
