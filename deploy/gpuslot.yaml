@@ -197,6 +197,9 @@ spec:
                             type: string
                           namespace:
                             type: string
+                          overShare:
+                            description: It has been seen with more memory than its share.
+                            type: boolean
                           pod:
                             type: string
                           podUid:
@@ -273,7 +276,9 @@ spec:
                       nullable: true
                       type: string
                     replicas:
-                      description: How many containers may hold it at once, if it is time-sliced.
+                      description: >-
+                        How many containers may hold it at once, if it is time-sliced or cut into
+                        shares.
                       format: uint32
                       minimum: 0.0
                       nullable: true
@@ -282,6 +287,12 @@ spec:
                       description: Absent where the GPU is not advertised at all.
                       nullable: true
                       type: string
+                    shareMiB:
+                      description: The memory of each, if it is cut into shares.
+                      format: uint64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     state:
                       description: free, allocated, occupied, unhealthy, cordoned or unknown. More may be added.
                       type: string
@@ -325,6 +336,25 @@ spec:
                 additionalProperties:
                   type: boolean
                 description: For each setting that names GPUs, whether it finds one on this node.
+                type: object
+              shareLimit:
+                description: How a task is kept to its share of a GPU, on a node that has shares.
+                nullable: true
+                properties:
+                  capped:
+                    default: false
+                    description: >-
+                      The driver refuses a task more memory than its share. Otherwise the plugin only
+                      watches.
+                    type: boolean
+                  evicts:
+                    default: false
+                    description: The plugin evicts a pod that it finds with more than its share.
+                    type: boolean
+                  reason:
+                    description: Why the driver does not.
+                    nullable: true
+                    type: string
                 type: object
               total:
                 format: uint32
@@ -575,6 +605,7 @@ spec:
             - {name: GPUSLOT_NVIDIA_LABELS, value: "true"}
             - {name: GPUSLOT_OCCUPANCY, value: "withhold"}
             - {name: GPUSLOT_RESOURCE_NAME, value: "nvidia.com/gpu"}
+            - {name: GPUSLOT_SHARE_OVERRUN, value: "report"}
             - {name: GPUSLOT_USAGE_DAYS, value: "90"}
             - {name: GPUSLOT_USAGE_DIR, value: "/run/gpuslot/usage"}
             - {name: GPUSLOT_USAGE_SIZE, value: "64Mi"}
@@ -741,6 +772,8 @@ webhooks:
                                 || name.matches('^nvidia[.]com/((tesla-)?(a2|[lpt]4|([abhklmpv]|g[bh]|rtx-?a?)[1-9][0-9]{1,3}[gs]?)(-[0-9]+gb)?|[0-9]g[.][0-9]+gb)$')))
                             || ((name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')
                               && (amounts[name] != container.resources.?limits[?name].orValue('')))
+                            || (name.matches('^gpuslot[.]io/share-[1-9][0-9]*gb$')
+                              && (!(amounts[name] in ['0', '1']) || amounts[name] != container.resources.?limits[?name].orValue('')))
                           )
                         )
                       )
@@ -776,6 +809,8 @@ webhooks:
                               || name.matches('^nvidia[.]com/((tesla-)?(a2|[lpt]4|([abhklmpv]|g[bh]|rtx-?a?)[1-9][0-9]{1,3}[gs]?)(-[0-9]+gb)?|[0-9]g[.][0-9]+gb)$')))
                           || ((name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')
                             && (amounts[name] != container.resources.?limits[?name].orValue('')))
+                          || (name.matches('^gpuslot[.]io/share-[1-9][0-9]*gb$')
+                            && (!(amounts[name] in ['0', '1']) || amounts[name] != container.resources.?limits[?name].orValue('')))
                         )
                       )
                     )
@@ -914,6 +949,8 @@ webhooks:
                                 || name.matches('^nvidia[.]com/((tesla-)?(a2|[lpt]4|([abhklmpv]|g[bh]|rtx-?a?)[1-9][0-9]{1,3}[gs]?)(-[0-9]+gb)?|[0-9]g[.][0-9]+gb)$')))
                             || ((name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')
                               && (amounts[name] != container.resources.?limits[?name].orValue('')))
+                            || (name.matches('^gpuslot[.]io/share-[1-9][0-9]*gb$')
+                              && (!(amounts[name] in ['0', '1']) || amounts[name] != container.resources.?limits[?name].orValue('')))
                           )
                         )
                       )
@@ -949,6 +986,8 @@ webhooks:
                               || name.matches('^nvidia[.]com/((tesla-)?(a2|[lpt]4|([abhklmpv]|g[bh]|rtx-?a?)[1-9][0-9]{1,3}[gs]?)(-[0-9]+gb)?|[0-9]g[.][0-9]+gb)$')))
                           || ((name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')
                             && (amounts[name] != container.resources.?limits[?name].orValue('')))
+                          || (name.matches('^gpuslot[.]io/share-[1-9][0-9]*gb$')
+                            && (!(amounts[name] in ['0', '1']) || amounts[name] != container.resources.?limits[?name].orValue('')))
                         )
                       )
                     )
@@ -1009,6 +1048,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [nodes, nodes/status, events]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods]}
       - {apiGroups: [gpuslot.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [gpunodes, gpunodes/status]}
   matchConditions:
     - name: from-the-plugin
@@ -1023,7 +1063,9 @@ spec:
     # The node that the write is about.
     - name: subject
       expression: >-
-        request.kind.kind == 'Event' ? variables.new.?source.?host.orValue('') : object.metadata.name
+        request.kind.kind == 'Event' ? variables.new.?source.?host.orValue('')
+        : request.kind.kind == 'Pod' ? variables.old.spec.?nodeName.orValue('')
+        : object.metadata.name
     # Of a Node: the keys that are added, changed or removed.
     - name: changedLabels
       expression: >-
@@ -1037,6 +1079,11 @@ spec:
     - message: a gpuslot plugin may write only about the node that it runs on
       reason: Forbidden
       expression: variables.node != '' && variables.node == variables.subject
+    - message: a gpuslot plugin may delete only a pod that has a share
+      reason: Forbidden
+      expression: >-
+        request.kind.kind != 'Pod' || (variables.old.spec.containers + variables.old.spec.?initContainers.orValue([])).exists(container,
+          container.?resources.?limits.orValue({}).exists(name, name.startsWith('gpuslot.io/share-')))
     - message: a gpuslot plugin may change only its own labels and annotations
       reason: Forbidden
       expression: >-

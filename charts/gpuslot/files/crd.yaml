@@ -122,6 +122,9 @@ spec:
                             type: string
                           namespace:
                             type: string
+                          overShare:
+                            description: It has been seen with more memory than its share.
+                            type: boolean
                           pod:
                             type: string
                           podUid:
@@ -198,7 +201,9 @@ spec:
                       nullable: true
                       type: string
                     replicas:
-                      description: How many containers may hold it at once, if it is time-sliced.
+                      description: >-
+                        How many containers may hold it at once, if it is time-sliced or cut into
+                        shares.
                       format: uint32
                       minimum: 0.0
                       nullable: true
@@ -207,6 +212,12 @@ spec:
                       description: Absent where the GPU is not advertised at all.
                       nullable: true
                       type: string
+                    shareMiB:
+                      description: The memory of each, if it is cut into shares.
+                      format: uint64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     state:
                       description: free, allocated, occupied, unhealthy, cordoned or unknown. More may be added.
                       type: string
@@ -250,6 +261,25 @@ spec:
                 additionalProperties:
                   type: boolean
                 description: For each setting that names GPUs, whether it finds one on this node.
+                type: object
+              shareLimit:
+                description: How a task is kept to its share of a GPU, on a node that has shares.
+                nullable: true
+                properties:
+                  capped:
+                    default: false
+                    description: >-
+                      The driver refuses a task more memory than its share. Otherwise the plugin only
+                      watches.
+                    type: boolean
+                  evicts:
+                    default: false
+                    description: The plugin evicts a pod that it finds with more than its share.
+                    type: boolean
+                  reason:
+                    description: Why the driver does not.
+                    nullable: true
+                    type: string
                 type: object
               total:
                 format: uint32
