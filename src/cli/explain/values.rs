@@ -47,6 +47,7 @@ const CHART_VALUES: &[&str] = &[
     "resourceName",
     "resources",
     "runtimeClassName",
+    "shareOverrun",
     "shares",
     "tolerations",
     "usage",
