@@ -58,6 +58,8 @@ impl Items {
             "limit" => set_once(&mut self.limit, parse_count(value)?, "limit"),
             "memory" => set_once(&mut self.memory, parse_memory(value)?, "memory"),
             "capability" => set_once(&mut self.capability, value.parse()?, "capability"),
+            // A site may have a type that is called share, and a size always has a unit.
+            "share" if is_first && is_type_and_count(item) => self.read_short_form(item),
             "share" => set_once(&mut self.share, parse_share(value)?, "share"),
             "shared" => set_once(&mut self.shared, parse_switch(value).ok_or(RequestError::NotASwitch)?, "shared"),
             _ if is_first => self.read_short_form(item),
@@ -90,6 +92,10 @@ impl Items {
         }
         Ok(())
     }
+}
+
+fn is_type_and_count(item: &str) -> bool {
+    item.split_once([':', '=']).is_some_and(|(_, count)| count.parse::<u32>().is_ok())
 }
 
 /// A large number with nothing beside it is most likely a model's name.

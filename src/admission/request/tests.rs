@@ -46,7 +46,7 @@ const SPELLINGS: &[(&str, &[&str])] = &[
     ),
     ("1, memory: 24000MiB", &["1, memory: 24000Mi", "1, memory: 24000M", "1, memory: 23999.5 MB"]),
     ("1g.10gb:2", &["1g.10gb:2", "2, type: 'nvidia.com/mig-1g.10gb'"]),
-    ("gpu:share:2", &["gpu:share:2", "2, type: share"]),
+    ("gpu:share:2", &["gpu:share:2", "share:2", "2, type: share"]),
     ("3090:1", &["3090:1", "gpu:3090:1"]),
     ("t4:1, shared: true", &["t4:1, shared: True"]),
     ("gpu, share: 10GB", &["share: 10GB", "share=10g", "[share: 10.GB]", "Share: 9.5Gi", r#"{"share": "10GB"}"#]),
