@@ -80,7 +80,9 @@ impl Timeline {
 
     /// What lies ahead is from before the clock was put back, and would be taken for a later task's.
     fn keep_only_recent(&mut self, now: Timestamp) {
-        let recent = now - KEPT_FOR..=now + OUT_OF_ORDER;
+        let was_put_back = self.intervals.back().is_some_and(|last| last.sample.to > now + OUT_OF_ORDER);
+        let latest = if was_put_back { now } else { now + OUT_OF_ORDER };
+        let recent = now - KEPT_FOR..=latest;
         self.intervals.retain(|interval| recent.contains(&interval.sample.to));
         self.xids.retain(|raised| recent.contains(&raised.at));
     }
