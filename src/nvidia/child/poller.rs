@@ -118,6 +118,10 @@ impl<'a> Poller<'a> {
             }
             Report::Step(Step::Sleeping).send();
         }
+        // The next child does not open a GPU that an Xid took out, so its recovery action is read now or much later.
+        if requests.wants_poll.load(Ordering::Relaxed) {
+            self.poll_and_sample();
+        }
     }
 
     fn change_sampling(&mut self, sampling: Sampling) {
