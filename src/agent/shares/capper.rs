@@ -8,7 +8,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
-use tracing::{debug, warn};
+use tracing::{debug, info, warn};
 
 use super::hook::{HookFiles, Request};
 use crate::agent::state_folder::{CHECK_PERIOD, StateFolder};
@@ -53,6 +53,10 @@ impl Capper {
                 self.arrange(current).await;
             }
             if sent != self.caps {
+                match &self.caps.failure {
+                    Some(cause) => info!("shares are only watched: {cause}"),
+                    None => info!("the driver caps each share"),
+                }
                 sent = self.caps.clone();
                 inputs.send(Input::Caps(self.caps.clone())).await?;
             }
