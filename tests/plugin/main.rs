@@ -20,6 +20,7 @@ mod processes;
 mod real_nvml;
 mod registration;
 mod rig;
+mod shares;
 mod slow_host;
 mod tasks;
 mod usage;

@@ -253,3 +253,13 @@ fn two_tasks_on_a_shared_gpu_get_their_own_parts_of_a_load_that_comes_in_bursts(
         sleeper.wait().unwrap();
     }
 }
+
+#[test]
+#[ignore = "needs root and NVIDIA's libraries: make test-nvidia"]
+fn a_library_from_before_615_offers_shares_and_says_that_it_cannot_cap_them() {
+    let mut node = node_with(2);
+    node.flags.push("--shares=[{gpus: 1, into: 4}]".into());
+    node.start();
+    until_contains(|| node.log(), "shares are only watched: the driver has no limits on memory");
+    node.await_shares();
+}

@@ -55,17 +55,21 @@ impl Node {
 
     /// Gives the device to a pod in the namespace `lab`, which only kubelet knows of.
     pub fn admit(&self, name: &str, device: &str) -> Task {
+        self.admit_with(name, GPU, device)
+    }
+
+    fn admit_with(&self, name: &str, resource: &str, device: &str) -> Task {
         let uid = uid_of(name);
-        let grant = self.allocate(GPU, &[device.into()]).unwrap();
+        let grant = self.allocate(resource, &[device.into()]).unwrap();
         let earlier = std::fs::read(self.path(CHECKPOINT)).unwrap_or(br#"{"Data": {"PodDeviceEntries": []}}"#.into());
         let mut checkpoint: Value = serde_json::from_slice(&earlier).unwrap();
         checkpoint["Data"]["PodDeviceEntries"].as_array_mut().unwrap().push(json!({
-            "PodUID": uid, "ContainerName": "main", "ResourceName": GPU, "DeviceIDs": {"0": [device]},
+            "PodUID": uid, "ContainerName": "main", "ResourceName": resource, "DeviceIDs": {"0": [device]},
             "AllocResp": BASE64_STANDARD.encode(grant.encode_to_vec()),
         }));
         self.write(CHECKPOINT, &checkpoint.to_string());
 
-        let devices = vec![ContainerDevices { resource_name: GPU.into(), device_ids: vec![device.into()] }];
+        let devices = vec![ContainerDevices { resource_name: resource.into(), device_ids: vec![device.into()] }];
         let containers = vec![ContainerResources { name: "main".into(), devices }];
         self.kubelet.pods.lock().unwrap().push(PodResources { name: name.into(), namespace: "lab".into(), containers });
         let usage_file = grant.envs.get("GPUSLOT_USAGE_FILE").map(|inside| {
@@ -78,11 +82,15 @@ impl Node {
     }
 
     pub fn run_task(&self, api: &ApiServer, name: &str, device: &str) -> Task {
-        let task = self.admit(name, device);
+        self.run_task_with(api, name, GPU, device)
+    }
+
+    pub fn run_task_with(&self, api: &ApiServer, name: &str, resource: &str, device: &str) -> Task {
+        let task = self.admit_with(name, resource, device);
         let labels = json!({"nextflow.io/processName": "ALIGN", "nextflow.io/runName": "tiny_curie"});
         let pod = json!({
             "metadata": {"namespace": "lab", "uid": task.uid, "labels": labels},
-            "spec": {"containers": [{"name": "main", "resources": {"requests": {GPU: "1"}}}]},
+            "spec": {"containers": [{"name": "main", "resources": {"requests": {resource: "1"}}}]},
             "status": {"phase": "Running", "startTime": Timestamp::now()},
         });
         api.merge(&format!("/api/v1/pods/{name}"), &pod);
