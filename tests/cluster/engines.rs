@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::lab::*;
 use crate::objects::*;
+use crate::shares::QUARTER;
 use crate::stacks::{DRIVER_ONLY, OPERATOR, libcuda_version};
 use crate::usage::{BUSY_SECONDS_ERROR, busy_seconds};
 use crate::wait::until_eq;
@@ -131,6 +132,28 @@ fn usage_by_process_has_the_loads_that_nextflows_tasks_played() {
         Vec::from_iter(files.lines().map(read).map(|own| format!("{} {}", own["process"], own["peakMemoryMiB"])));
     left.sort();
     assert_eq!(left, [r#""BUSY" 9000"#, r#""BUSY" 9000"#, r#""BUSY" 9000"#, r#""HUNGRY" 78000"#, r#""IDLE" 500"#]);
+}
+
+#[test]
+#[ignore = "needs the engines: make test-engines"]
+fn eight_of_nextflows_tasks_run_at_once_on_two_gpus_by_a_default_share() {
+    let node = Node::H100;
+    let mut lab = Lab::alone(&[node]);
+    let namespace = lab.namespace.clone();
+    let (folder, data) = workspace(&mut lab, &namespace);
+    let rule = json!({"match": {"namespace": namespace}, "defaultShare": "10GB"});
+    lab.configure(json!({"shares": [{"types": ["h100"], "gpus": 2, "into": 4}], "policy": {"rules": [rule]}}));
+    until_eq(|| node.allocatable(QUARTER), "8");
+    until_eq(|| lab.dry_run(&annotated("probe", "1")).out.contains(QUARTER), true);
+    for kind in ["Pod", "Job"] {
+        let printed = nextflow(&data, "", &format!("shares.nf --namespace {namespace} --kind {kind} --data {data}"));
+        for uuid in &node.machine().uuids_in_pci_order()[..2] {
+            assert_eq!(printed.matches(&format!("together=8 gpu={uuid} mib=20389")).count(), 4, "{kind}: {printed}");
+        }
+        for sample in 1..=8 {
+            fs::remove_file(folder.join(format!("started-{sample}"))).unwrap();
+        }
+    }
 }
 
 #[test]

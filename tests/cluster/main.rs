@@ -21,6 +21,7 @@ mod processes;
 mod released;
 mod requests;
 mod security;
+mod shares;
 mod soak;
 mod stacks;
 mod survival;

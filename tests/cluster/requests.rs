@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use crate::devices::slice_spare;
 use crate::lab::*;
 use crate::objects::*;
+use crate::shares::QUARTER;
 use crate::wait::{until, until_contains, until_eq};
 
 fn spec(object: &Value) -> &Value {
@@ -140,6 +141,8 @@ fn while_the_webhook_is_down_only_the_pods_that_need_it_are_refused() {
     for name in [GPU, "h100.com/gpu"] {
         lab.dry_run(&limited("task", name, 0, "h100")).ok();
     }
+    lab.dry_run(&limited("task", QUARTER, 1, "h100")).ok();
+    lab.dry_run(&limited("task", QUARTER, 2, "h100")).fails_with("failed calling webhook");
     applying::assert_workloads_that_are_left_as_written_pass(&lab);
     custom_kinds::assert_only_those_with_a_request_are_refused(&lab);
     let mut posing_as_translated = job_of(&limited("task", GPU, 1, "h100"));
