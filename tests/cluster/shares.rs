@@ -53,7 +53,7 @@ fn four_fit_on_one_gpu_and_the_fifth_waits(lab: &Lab) {
     for name in names {
         lab.create(&annotated(name, "share: 12GB"));
     }
-    lab.create(&annotated("whole", "h100:3"));
+    lab.create(&annotated("whole", "h100:3").with("/spec/containers/0/resources", json!({"limits": {QUARTER: 0}})));
     for inside in names.map(|name| lab.inside(name)) {
         assert_eq!((&inside.uuids()[..], inside.get("GPUSLOT_MEMORY_MIB")), (&uuids[..1], Some("20389")));
     }

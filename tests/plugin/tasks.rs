@@ -88,9 +88,11 @@ impl Node {
     pub fn run_task_with(&self, api: &ApiServer, name: &str, resource: &str, device: &str) -> Task {
         let task = self.admit_with(name, resource, device);
         let labels = json!({"nextflow.io/processName": "ALIGN", "nextflow.io/runName": "tiny_curie"});
+        // The zero is a LimitRange's.
+        let requests = json!({resource: "1", "gpuslot.io/share-1gb": "0"});
         let pod = json!({
             "metadata": {"namespace": "lab", "uid": task.uid, "labels": labels},
-            "spec": {"containers": [{"name": "main", "resources": {"requests": {resource: "1"}}}]},
+            "spec": {"containers": [{"name": "main", "resources": {"requests": requests}}]},
             "status": {"phase": "Running", "startTime": Timestamp::now()},
         });
         api.merge(&format!("/api/v1/pods/{name}"), &pod);

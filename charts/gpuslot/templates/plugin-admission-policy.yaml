@@ -42,7 +42,8 @@ spec:
       reason: Forbidden
       expression: >-
         request.kind.kind != 'Pod' || (variables.old.spec.containers + variables.old.spec.?initContainers.orValue([])).exists(container,
-          container.?resources.?limits.orValue({}).exists(name, name.startsWith('gpuslot.io/share-')))
+          container.?resources.?limits.orValue({}).exists(name,
+            name.startsWith('gpuslot.io/share-') && container.resources.limits[name] != '0'))
     - message: a gpuslot plugin may change only its own labels and annotations
       reason: Forbidden
       expression: >-

@@ -107,10 +107,12 @@ impl ContainerFacts {
         let status = statuses.find(|status| status.name == container.name).cloned().unwrap_or_default();
         let (ended, ended_before) = (status.state.terminated, status.last_state.terminated);
         let ids = status.container_id.iter().chain(ended_before.iter().flat_map(|earlier| &earlier.container_id));
+        // A LimitRange may put a zero in every container of its namespace.
+        let mut asked = container.resources.requests.iter().filter(|(_, count)| *count != "0");
         Self {
             name: container.name.clone(),
             is_init: pod.init_containers().any(|init| init.name == container.name),
-            share: container.resources.requests.keys().find_map(|name| Share::of_resource(name)),
+            share: asked.find_map(|(name, _)| Share::of_resource(name)),
             ids: ids.filter_map(|id| Some(id.split_once("://")?.1.into())).collect(),
             exit_code: ended.as_ref().or(ended_before.as_ref()).map(|termination| termination.exit_code),
             finished: ended.and_then(|termination| termination.finished_at),
