@@ -773,7 +773,8 @@ webhooks:
                             || ((name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')
                               && (amounts[name] != container.resources.?limits[?name].orValue('')))
                             || (name.matches('^gpuslot[.]io/share-[1-9][0-9]*gb$')
-                              && (!(amounts[name] in ['0', '1']) || amounts[name] != container.resources.?limits[?name].orValue('')))
+                              && (!(amounts[name] in ['0', '1']) || amounts[name] != container.resources.?limits[?name].orValue('')
+                                || (amounts[name] == '1' && amounts.filter(name, amounts[name] != '0' && (name.matches('^gpuslot[.]io/share-[1-9][0-9]*gb$') || name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')).size() > 1)))
                           )
                         )
                       )
@@ -810,7 +811,8 @@ webhooks:
                           || ((name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')
                             && (amounts[name] != container.resources.?limits[?name].orValue('')))
                           || (name.matches('^gpuslot[.]io/share-[1-9][0-9]*gb$')
-                            && (!(amounts[name] in ['0', '1']) || amounts[name] != container.resources.?limits[?name].orValue('')))
+                            && (!(amounts[name] in ['0', '1']) || amounts[name] != container.resources.?limits[?name].orValue('')
+                              || (amounts[name] == '1' && amounts.filter(name, amounts[name] != '0' && (name.matches('^gpuslot[.]io/share-[1-9][0-9]*gb$') || name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')).size() > 1)))
                         )
                       )
                     )
@@ -950,7 +952,8 @@ webhooks:
                             || ((name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')
                               && (amounts[name] != container.resources.?limits[?name].orValue('')))
                             || (name.matches('^gpuslot[.]io/share-[1-9][0-9]*gb$')
-                              && (!(amounts[name] in ['0', '1']) || amounts[name] != container.resources.?limits[?name].orValue('')))
+                              && (!(amounts[name] in ['0', '1']) || amounts[name] != container.resources.?limits[?name].orValue('')
+                                || (amounts[name] == '1' && amounts.filter(name, amounts[name] != '0' && (name.matches('^gpuslot[.]io/share-[1-9][0-9]*gb$') || name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')).size() > 1)))
                           )
                         )
                       )
@@ -987,7 +990,8 @@ webhooks:
                           || ((name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')
                             && (amounts[name] != container.resources.?limits[?name].orValue('')))
                           || (name.matches('^gpuslot[.]io/share-[1-9][0-9]*gb$')
-                            && (!(amounts[name] in ['0', '1']) || amounts[name] != container.resources.?limits[?name].orValue('')))
+                            && (!(amounts[name] in ['0', '1']) || amounts[name] != container.resources.?limits[?name].orValue('')
+                              || (amounts[name] == '1' && amounts.filter(name, amounts[name] != '0' && (name.matches('^gpuslot[.]io/share-[1-9][0-9]*gb$') || name in ["nvidia.com/gpu"] || name.startsWith('nvidia.com/mig-') || name == 'nvidia.com/gpu.shared')).size() > 1)))
                         )
                       )
                     )
@@ -1083,7 +1087,8 @@ spec:
       reason: Forbidden
       expression: >-
         request.kind.kind != 'Pod' || (variables.old.spec.containers + variables.old.spec.?initContainers.orValue([])).exists(container,
-          container.?resources.?limits.orValue({}).exists(name, name.startsWith('gpuslot.io/share-')))
+          container.?resources.?limits.orValue({}).exists(name,
+            name.startsWith('gpuslot.io/share-') && container.resources.limits[name] != '0'))
     - message: a gpuslot plugin may change only its own labels and annotations
       reason: Forbidden
       expression: >-

@@ -143,6 +143,8 @@ fn while_the_webhook_is_down_only_the_pods_that_need_it_are_refused() {
     }
     lab.dry_run(&limited("task", QUARTER, 1, "h100")).ok();
     lab.dry_run(&limited("task", QUARTER, 2, "h100")).fails_with("failed calling webhook");
+    let with_both = pod("task").with("/spec/containers/0/resources", json!({"limits": {QUARTER: 1, GPU: 1}}));
+    lab.dry_run(&with_both).fails_with("failed calling webhook");
     applying::assert_workloads_that_are_left_as_written_pass(&lab);
     custom_kinds::assert_only_those_with_a_request_are_refused(&lab);
     let mut posing_as_translated = job_of(&limited("task", GPU, 1, "h100"));

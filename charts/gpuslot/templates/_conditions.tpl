@@ -131,7 +131,8 @@ pod.?metadata.?annotations.orValue({}).exists(key,
         || (({{ include "gpuslot.isServedName" . }})
           && ({{ include "gpuslot.hasAmountToRepair" . }}))
         || ({{ include "gpuslot.isShareName" . }}
-          && (!(amounts[name] in ['0', '1']) || {{ include "gpuslot.hasAmountToRepair" . }}))
+          && (!(amounts[name] in ['0', '1']) || {{ include "gpuslot.hasAmountToRepair" . }}
+            || (amounts[name] == '1' && {{ include "gpuslot.hasSeveralGpuNames" . }})))
       )
     )
   )
@@ -169,6 +170,11 @@ name in {{ include "gpuslot.servedNames" . }} || name.startsWith('nvidia.com/mig
 {{/* Of `name`. A container holds one share, so only the webhook may judge any other count. */}}
 {{- define "gpuslot.isShareName" -}}
 name.matches('^gpuslot[.]io/share-[1-9][0-9]*gb$')
+{{- end }}
+
+{{/* Of `amounts`. */}}
+{{- define "gpuslot.hasSeveralGpuNames" -}}
+amounts.filter(name, amounts[name] != '0' && ({{ include "gpuslot.isShareName" . }} || {{ include "gpuslot.isServedName" . }})).size() > 1
 {{- end }}
 
 {{/* Of `name`, `amounts` and `container`: a request that is not the limit. */}}
