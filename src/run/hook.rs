@@ -28,7 +28,9 @@ pub fn run() -> ExitCode {
 fn ask(socket: &str, gpu: &str, mib: &str) -> io::Result<()> {
     let state: serde_json::Value = serde_json::from_reader(io::stdin().lock())?;
     let cgroups = std::fs::read_to_string(format!("/proc/{}/cgroup", state["pid"]))?;
-    let cgroup = cgroups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or_default();
+    // A runtime that uses only version 1 leaves its containers in its own cgroup, where one limit would hold for all.
+    let is_its_own = |path: &&str| state["id"].as_str().is_some_and(|id| path.contains(id));
+    let cgroup = cgroups.lines().find_map(|line| line.strip_prefix("0::")).filter(is_its_own).unwrap_or_default();
     let mut plugin = connect(socket)?;
     plugin.set_read_timeout(Some(ANSWER_TIME))?;
     writeln!(plugin, "{gpu} {mib} {cgroup}")?;

@@ -5,6 +5,7 @@ mod claims;
 mod crowd;
 mod first_release;
 mod holding;
+mod hook;
 mod task;
 mod turns;
 #[path = "../common/wait.rs"]
