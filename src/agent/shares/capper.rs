@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, info, warn};
 
 use super::hook::{HookFiles, Request};
@@ -21,17 +21,31 @@ use crate::nvidia::run_once;
 /// Where a host has cgroups of version 2, alone and beside version 1.
 const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+/// A probe can fail for a passing reason, such as a driver that is slow to start.
+const PROBE_RETRY_PERIOD: Duration = Duration::from_secs(300);
 const MAX_REQUEST_SIZE: u64 = 8 << 10;
 
 pub struct Capper {
     host: Host,
     files: HookFiles,
     listener: Option<UnixListener>,
-    /// For which load of the driver it has been asked whether it has limits, and its answer.
-    probed: Option<(String, Result<(), String>)>,
+    probed: Option<Probe>,
     /// Why the last container got no limit.
     last_failure: Option<String>,
     caps: Caps,
+}
+
+/// Whether one load of the driver has limits.
+struct Probe {
+    epoch: String,
+    answer: Result<(), String>,
+    at: Instant,
+}
+
+impl Probe {
+    fn holds_for(&self, epoch: &str) -> bool {
+        self.epoch == epoch && (self.answer.is_ok() || self.at.elapsed() < PROBE_RETRY_PERIOD)
+    }
 }
 
 impl Capper {
@@ -86,20 +100,17 @@ impl Capper {
     }
 
     async fn probe(&mut self, needs: &CapNeeds) -> Result<()> {
-        let known = self.probed.take().filter(|(epoch, _)| *epoch == needs.epoch);
-        let answer = match known {
-            Some((_, answer)) => answer,
+        let probe = match self.probed.take().filter(|probe| probe.holds_for(&needs.epoch)) {
+            Some(probe) => probe,
             None => {
                 let gpu = needs.caps.first().context("no GPU is cut")?.gpu.clone();
                 let job = CapJob { library: needs.nvml.clone(), gpu, cgroup: CGROUP_ROOTS[0].into(), size: None };
-                run_once(&self.host, &needs.hidden, Work::Cap(job))
-                    .await
-                    .map(drop)
-                    .map_err(|cause| format!("{cause:#}"))
+                let outcome = run_once(&self.host, &needs.hidden, Work::Cap(job)).await;
+                let answer = outcome.map(drop).map_err(|cause| format!("{cause:#}"));
+                Probe { epoch: needs.epoch.clone(), answer, at: Instant::now() }
             }
         };
-        self.probed = Some((needs.epoch.clone(), answer.clone()));
-        answer.map_err(anyhow::Error::msg)
+        self.probed.insert(probe).answer.clone().map_err(anyhow::Error::msg)
     }
 
     fn cgroup_root(&self) -> Result<PathBuf> {
@@ -120,11 +131,13 @@ impl Capper {
             (Ok(request), Some(needs)) if needs.caps.iter().any(|cap| cap.gpu == request.cap.gpu) => {
                 self.set(&request, needs).await
             }
-            (Ok(request), _) => {
-                return warn!(
-                    gpu = request.cap.gpu.as_str(),
-                    "a container restarts with no limit, since its GPU is out"
-                );
+            // Its GPU is out or is no longer cut, so a failure says nothing of the node's other shares.
+            (Ok(request), needs) => {
+                let is_set = if let Some(needs) = needs { self.set(&request, needs).await.is_ok() } else { false };
+                if !is_set {
+                    warn!(gpu = request.cap.gpu.as_str(), "a container restarts with no limit on its GPU memory");
+                }
+                return;
             }
             (Err(cause), _) => Err(cause),
         };
