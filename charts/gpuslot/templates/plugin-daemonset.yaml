@@ -10,7 +10,7 @@
   "GPUSLOT_GPU_RESOURCES" $named
   "GPUSLOT_EXCLUDE_GPUS" .Values.excludeGpus
   "GPUSLOT_SHARES" (ternary "" (toJson .Values.shares) (empty .Values.shares))
-  "GPUSLOT_SHARE_OVERRUN" .Values.shareOverrun
+  "GPUSLOT_SHARE_OVERRUN" (.Values.shareOverrun | default "report")
   "GPUSLOT_CUDA_VISIBLE_DEVICES" .Values.cudaVisibleDevices
   "GPUSLOT_OCCUPANCY" (.Values.occupancy.mode | default "off")
   "GPUSLOT_FAULT_BACKOFF" .Values.health.backoff
@@ -18,8 +18,8 @@
   "GPUSLOT_KUBELET_DIR" .Values.plugin.kubeletDir
   "GPUSLOT_MOUNT_RUN" (include "gpuslot.mountsRun" .)
   "GPUSLOT_NVIDIA_LABELS" .Values.gfd.enabled
-  "GPUSLOT_USAGE_DAYS" $usage.days
-  "GPUSLOT_USAGE_SIZE" $usage.size
+  "GPUSLOT_USAGE_DAYS" ($usage.days | default 90)
+  "GPUSLOT_USAGE_SIZE" ($usage.size | default "64Mi")
   "GPUSLOT_USAGE_DIR" $usageDir
   "DP_DISABLE_HEALTHCHECKS" .Values.health.ignoreXids
   "DP_ENABLE_HEALTHCHECKS" .Values.health.fatalXids
