@@ -1,7 +1,8 @@
 //! Finds out which pod holds which device.
 //!
-//! A PodResources List during any allocation can make kubelet give a device twice. So the pods
-//! are watched, a List is made only for a pod that is new, and only while kubelet admits none.
+//! The pods are watched, and each new one is looked up in kubelet's checkpoint. A PodResources List during any allocation
+//! can make kubelet give a device twice, and on a busy node nothing tells for sure that none is under way. So a List is
+//! made only where the checkpoint cannot be read, and only while kubelet seems to admit no pod.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -88,8 +89,8 @@ impl Tracker {
             if !pods.has_been_listed {
                 continue;
             }
-            if self.should_ask_kubelet(&pods) {
-                self.ask_kubelet(&mut pods).await?;
+            if pods.index.has_unknown_pods() && pods.next_try <= Instant::now() {
+                self.look_up_pods(&mut pods).await?;
             }
             let allocations = pods.index.allocations();
             let census = Census::of_pods(pods.index.pods(), &allocations);
@@ -114,7 +115,7 @@ impl Tracker {
             Event::Init => pods.listing.clear(),
             Event::InitApply(pod) => pods.listing.push(pod),
             Event::InitDone => {
-                let checkpoint = self.read_checkpoint().await?;
+                let checkpoint = self.read_checkpoint().await?.unwrap_or_default();
                 pods.index.replace(std::mem::take(&mut pods.listing), &checkpoint);
                 pods.has_been_listed = true;
             }
@@ -130,21 +131,22 @@ impl Tracker {
         Ok(())
     }
 
-    fn should_ask_kubelet(&self, pods: &Pods) -> bool {
-        let is_safe = !pods.index.is_admitting() && self.activity.is_quiet();
-        pods.index.has_unknown_pods() && is_safe && pods.next_try <= Instant::now()
-    }
-
-    async fn ask_kubelet(&self, pods: &mut Pods) -> Result<()> {
-        match pod_resources::list(&self.pod_resources_socket).await {
-            Ok(listed) => pods.index.learn(&listed, &self.read_checkpoint().await?),
-            Err(cause) => debug!("cannot list pod resources: {cause:#}"),
+    async fn look_up_pods(&self, pods: &mut Pods) -> Result<()> {
+        if let Some(checkpoint) = self.read_checkpoint().await? {
+            pods.index.learn_from_checkpoint(&checkpoint);
+        } else if pods.index.is_admitting() || !self.activity.is_quiet() {
+            return Ok(());
+        } else {
+            match pod_resources::list(&self.pod_resources_socket).await {
+                Ok(listed) => pods.index.learn_from_list(&listed),
+                Err(cause) => debug!("cannot list pod resources: {cause:#}"),
+            }
         }
         pods.next_try = Instant::now() + pods.backoff.next_pause();
         Ok(())
     }
 
-    async fn read_checkpoint(&self) -> Result<Checkpoint> {
+    async fn read_checkpoint(&self) -> Result<Option<Checkpoint>> {
         let kubelet_socket = self.kubelet_socket.clone();
         Ok(spawn_blocking(move || checkpoint::read(&kubelet_socket)).await?)
     }

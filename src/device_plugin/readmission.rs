@@ -3,7 +3,7 @@
 //! It fails a running pod that has an idle GPU container, such as a finished init container, unless that container's
 //! devices are healthy. So until then, every device that a pod holds is listed as healthy.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::sync::watch;
@@ -13,7 +13,7 @@ use super::folder::FileIdentity;
 use super::front_end::FrontEnd;
 use crate::gpu::ListedPod;
 use crate::kubelet::pod_resources;
-use crate::node::Allocation;
+use crate::node::{Allocation, Snapshot};
 
 /// Kubelet gets its pods a second after it starts, or whenever the API server is back.
 const ASK_PERIOD: Duration = Duration::from_secs(1);
@@ -29,20 +29,32 @@ pub async fn follow(
     mut running: watch::Receiver<KubeletId>,
     readmitted: watch::Sender<KubeletId>,
 ) -> Result<()> {
+    let mut noticed = (None, Instant::now());
     loop {
         let kubelet = *running.wait_for(|running| running.is_some() && *running != *readmitted.borrow()).await?;
+        if noticed.0 != kubelet {
+            noticed = (kubelet, Instant::now());
+        }
         let snapshot = front_end.snapshots.wait_for(|snapshot| !snapshot.listing.held.is_empty()).await?.clone();
-        let may_ask = !snapshot.is_admitting && front_end.activity.is_quiet();
-        if may_ask
-            && let Ok(listed) = pod_resources::list(&front_end.pod_resources_socket).await
-            && snapshot.listing.held.iter().all(|allocation| has_holder(&listed, allocation))
-        {
+        if *running.borrow() != kubelet {
+            continue;
+        }
+        // A kubelet that allocates has its pods, and a List could then make it give a device twice.
+        if front_end.activity.has_called_since(noticed.1) || lists_every_holder(&front_end, &snapshot).await {
             sleep(ADMISSION_TIME).await;
             readmitted.send_replace(kubelet);
         } else {
             sleep(ASK_PERIOD).await;
         }
     }
+}
+
+async fn lists_every_holder(front_end: &FrontEnd, snapshot: &Snapshot) -> bool {
+    if snapshot.is_admitting || !front_end.activity.is_quiet() {
+        return false;
+    }
+    let listed = pod_resources::list(&front_end.pod_resources_socket).await;
+    listed.is_ok_and(|listed| snapshot.listing.held.iter().all(|allocation| has_holder(&listed, allocation)))
 }
 
 fn has_holder(listed: &[ListedPod], allocation: &Allocation) -> bool {

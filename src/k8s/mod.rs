@@ -17,6 +17,9 @@ use serde::{Deserialize, Deserializer};
 
 pub type Labels = BTreeMap<String, String>;
 
+/// On the mirror of a static pod. It has the UID by which kubelet knows that pod.
+pub const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+
 /// The number that a Kubernetes quantity stands for, or `None` if the text is no quantity.
 pub fn quantity(text: &str) -> Option<f64> {
     let text = text.trim();
@@ -56,7 +59,7 @@ fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
     let Lean { name, namespace, uid, resource_version, deletion_timestamp, labels, mut annotations } =
         Lean::deserialize(deserializer)?;
     if let Some(annotations) = &mut annotations {
-        annotations.retain(|key, _| key.contains("gpuslot.io/") || key.starts_with("nfd."));
+        annotations.retain(|key, _| key.contains("gpuslot.io/") || key.starts_with("nfd.") || key == MIRROR_ANNOTATION);
     }
     Ok(ObjectMeta {
         name,

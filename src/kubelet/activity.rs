@@ -61,6 +61,10 @@ impl Activity {
         self.log().last_call.is_none_or(|call| call.elapsed() >= QUIET_TIME)
     }
 
+    pub fn has_called_since(&self, moment: Instant) -> bool {
+        self.log().last_call.is_some_and(|call| call > moment)
+    }
+
     /// Resolves once devices have been handed out since it last did.
     pub async fn next_grant(&self) {
         self.granted.notified().await;

@@ -1,5 +1,5 @@
 //! Kubelet's own record of allocations. It has init containers, which PodResources omits, and reading
-//! it races with nothing. Its format is internal, though, so it is only ever an addition.
+//! it races with nothing. Its format is internal, though, so PodResources stands in where it cannot be read.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -41,17 +41,17 @@ impl Entry {
     }
 }
 
-/// Reads the file beside kubelet's registration socket. One that is missing or has another format counts as empty.
-pub fn read(kubelet_socket: &Path) -> Checkpoint {
+/// Reads the file beside kubelet's registration socket. `None` if it is missing or has another format.
+pub fn read(kubelet_socket: &Path) -> Option<Checkpoint> {
     let mut checkpoint = Checkpoint::new();
-    for entry in entries(&kubelet_socket.with_file_name(FILE_NAME)).unwrap_or_default() {
+    for entry in entries(&kubelet_socket.with_file_name(FILE_NAME))? {
         for device in entry.devices() {
             let assignment =
                 Assignment { device, resource: entry.resource.clone(), container: entry.container.clone() };
             checkpoint.entry(entry.pod_uid.clone()).or_default().push(assignment);
         }
     }
-    checkpoint
+    Some(checkpoint)
 }
 
 /// Those of GPUs, each with the folder that is mounted at `usage_folder`. `None` if the file cannot be read.

@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use kube::ResourceExt;
+
 use super::allocations::{Allocation, Allocations, PodSummary};
 use super::selection::PodSelection;
 use crate::api::gpu_node::Holder;
 use crate::gpu::{Assignment, Checkpoint, ListedPod, ResourceName};
+use crate::k8s::MIRROR_ANNOTATION;
 use crate::k8s::pod::Pod;
 
 /// The node's pods and their devices. Its maps go by the pod's UID.
@@ -41,7 +44,8 @@ fn assignments_in<'a>(listed: &'a [ListedPod], pod: &Pod) -> &'a [Assignment] {
 /// Each device once. One that an init container hands on counts for the container that keeps it.
 fn recorded(checkpoint: &Checkpoint, pod: &Pod) -> Vec<Assignment> {
     let mut by_device = BTreeMap::new();
-    for assignment in checkpoint.get(&uid(pod)).into_iter().flatten() {
+    let kubelets_uid = pod.annotations().get(MIRROR_ANNOTATION).cloned().unwrap_or_else(|| uid(pod));
+    for assignment in checkpoint.get(&kubelets_uid).into_iter().flatten() {
         let is_init = pod.init_containers().any(|container| container.name == assignment.container);
         if !is_init || !by_device.contains_key(&assignment.device) {
             by_device.insert(&assignment.device, assignment.clone());
@@ -114,18 +118,24 @@ impl PodIndex {
         self.pods.values().any(|pod| !is_admitted(pod) && !pod.has_ended() && pod.metadata.deletion_timestamp.is_none())
     }
 
-    /// Looks each unknown pod up in kubelet's list, and its init containers in the checkpoint.
-    pub fn learn(&mut self, listed: &[ListedPod], checkpoint: &Checkpoint) {
+    /// Kubelet writes its checkpoint before it tells that it has admitted a pod.
+    pub fn learn_from_checkpoint(&mut self, checkpoint: &Checkpoint) {
+        self.learn(|pod| recorded(checkpoint, pod));
+    }
+
+    /// It lacks the GPUs of init containers.
+    pub fn learn_from_list(&mut self, listed: &[ListedPod]) {
+        self.learn(|pod| assignments_in(listed, pod).to_vec());
+    }
+
+    fn learn(&mut self, assignments_of: impl Fn(&Pod) -> Vec<Assignment>) {
         for (uid, pod) in &self.pods {
-            if !self.is_unknown(pod) {
+            // One that is deleted before it is admitted never gets its devices.
+            let may_get_devices = !is_admitted(pod) && pod.metadata.deletion_timestamp.is_none();
+            if !self.is_unknown(pod) || may_get_devices {
                 continue;
             }
-            let mut assignments = assignments_in(listed, pod).to_vec();
-            if pod.init_containers().next().is_some() {
-                let mut of_init = recorded(checkpoint, pod);
-                of_init.retain(|one| assignments.iter().all(|listed| listed.device != one.device));
-                assignments.append(&mut of_init);
-            }
+            let assignments = assignments_of(pod);
             if assignments.is_empty() {
                 self.missed.insert(uid.clone());
             } else {

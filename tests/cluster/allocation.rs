@@ -32,6 +32,7 @@ fn models(task: &Inside, machine: &Machine) -> Vec<String> {
 fn five_tasks_on_four_gpus_each_get_their_own_and_the_fifth_waits() {
     let lab = Lab::using(&[Node::H100]);
     let machine = Node::H100.machine();
+    let lists_before = Node::H100.pod_resource_lists();
     let tasks = ["a", "b", "c", "d"].map(|name| lab.start(&annotated(name, "h100:1")));
     lab.create(&annotated("fifth", "h100:1"));
     for task in &tasks {
@@ -42,6 +43,8 @@ fn five_tasks_on_four_gpus_each_get_their_own_and_the_fifth_waits() {
     lab.await_unschedulable("fifth");
     lab.kubectl("exec b -- kill 1");
     assert_eq!(lab.inside("fifth").uuids(), tasks[1].uuids());
+    until_eq(|| Node::H100.states(), ["allocated"; 4]);
+    assert_eq!(Node::H100.pod_resource_lists(), lists_before, "a List can make kubelet give a GPU twice");
 }
 
 #[test]

@@ -211,6 +211,13 @@ impl Node {
         lab.afterwards(move || restart_with(&quick));
     }
 
+    /// How often this kubelet has been asked for its PodResources.
+    pub fn pod_resource_lists(self) -> u32 {
+        let page = kubectl(&format!("get --raw /api/v1/nodes/{}/proxy/metrics", self.0)).ok();
+        let line = page.lines().find(|line| line.starts_with("kubelet_pod_resources_endpoint_requests_list"));
+        line.map_or(0, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
+    }
+
     /// The IDs that kubelet was last told are healthy, from its checkpoint.
     pub fn healthy_in_kubelet(self, resource: &str) -> Vec<String> {
         let path = self.folder().join("disk/lib/kubelet/device-plugins/kubelet_internal_checkpoint");

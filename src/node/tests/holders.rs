@@ -55,7 +55,7 @@ fn kubelet_is_asked_once_for_a_gpu_pod_and_never_for_another() {
     index.insert(pod(&task));
     assert!(index.has_unknown_pods() && !index.allocations().is_complete);
 
-    index.learn(&[listed("task", "GPU-0")], &Checkpoint::new());
+    index.learn_from_list(&[listed("task", "GPU-0")]);
     index.insert(pod(&task));
     assert!(!index.has_unknown_pods() && index.allocations().is_complete);
     assert_eq!(holders(&index), ["GPU-0 task/main"]);
@@ -73,10 +73,28 @@ fn any_pod_that_kubelet_has_not_admitted_yet_makes_it_unsafe_to_ask() {
 }
 
 #[test]
+fn a_pod_that_is_still_being_admitted_is_not_taken_for_known() {
+    let mut task = running("task", 2);
+    task["status"] = json!({"phase": "Pending"});
+    let mut index = index_of(&[&task], Vec::new(), &Checkpoint::new());
+    index.learn_from_checkpoint(&[("task".into(), vec![assignment("main", "GPU-0")])].into());
+    assert!(holders(&index).is_empty() && !index.allocations().is_complete);
+}
+
+#[test]
+fn a_static_pod_is_found_under_the_uid_that_kubelet_has() {
+    let mut mirror = running("task", 1);
+    mirror["metadata"]["annotations"] = json!({"kubernetes.io/config.mirror": "hash"});
+    let mut index = index_of(&[&mirror], Vec::new(), &Checkpoint::new());
+    index.learn_from_checkpoint(&[("hash".into(), vec![assignment("main", "GPU-0")])].into());
+    assert_eq!(holders(&index), ["GPU-0 task/main"]);
+}
+
+#[test]
 fn a_pod_that_has_ended_or_gone_holds_nothing_though_kubelet_still_lists_it() {
     let (mut ending, going) = (running("ending", 1), running("going", 1));
     let mut index = index_of(&[&ending, &going], Vec::new(), &Checkpoint::new());
-    index.learn(&[listed("ending", "GPU-0"), listed("going", "GPU-1")], &Checkpoint::new());
+    index.learn_from_list(&[listed("ending", "GPU-0"), listed("going", "GPU-1")]);
     ending["status"]["phase"] = json!("Succeeded");
     index.insert(pod(&ending));
     assert_eq!(holders(&index), ["GPU-1 going/main"]);
@@ -95,7 +113,7 @@ fn an_init_containers_gpus_come_from_the_checkpoint_and_one_handed_on_counts_onc
 
     let mut index = index_of(&[], Vec::new(), &Checkpoint::new());
     index.insert(pod(&task));
-    index.learn(&[listed("task", "GPU-0")], &checkpoint);
+    index.learn_from_checkpoint(&checkpoint);
     assert_eq!(holders(&index), expected);
 }
 
@@ -114,7 +132,7 @@ fn what_kubelet_listed_at_the_start_stands_in_but_not_for_a_later_pod_of_that_na
 #[test]
 fn a_pod_that_kubelet_never_lists_does_not_leave_every_holder_in_doubt() {
     let mut index = index_of(&[&running("task", 1)], Vec::new(), &Checkpoint::new());
-    index.learn(&[], &Checkpoint::new());
+    index.learn_from_checkpoint(&Checkpoint::new());
     let allocations = index.allocations();
     assert!(allocations.is_complete && index.has_unknown_pods());
     assert!(allocations.pods.unwrap()["task"].is_unaccounted);
