@@ -3,7 +3,6 @@
 //! Tasks send the loop inputs. After each batch it publishes what follows from the state, and tasks follow that.
 //! The loop shares its thread with the answers to kubelet, so nothing on that thread waits for a file of the host.
 
-mod atomic_file;
 mod blocking;
 mod config;
 mod delivery;

@@ -11,8 +11,8 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use super::atomic_file;
 use super::state_folder::{CHECK_PERIOD, StateFolder};
+use crate::daemon::atomic_file;
 use crate::node::{Input, Problem, SavedState};
 
 const FILE_NAME: &str = "faults.json";

@@ -1,5 +1,6 @@
 //! What the plugin and the webhook share as long-running programs: logs, watches, metrics, and one way to stop.
 
+pub mod atomic_file;
 mod backoff;
 pub mod http;
 mod logging;

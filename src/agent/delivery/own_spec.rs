@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::spec::{OWN_FILE, Spec};
 use super::toolkit::Ctk;
-use crate::agent::atomic_file;
+use crate::daemon::atomic_file;
 use crate::node::Problem;
 use crate::node::cdi::ContainerEdits;
 use crate::node::delivery::{NeededDevice, Needs};

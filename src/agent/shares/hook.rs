@@ -9,8 +9,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tokio::net::UnixListener;
 
+use crate::agent::launcher;
 use crate::agent::state_folder::StateFolder;
-use crate::agent::{atomic_file, launcher};
+use crate::daemon::atomic_file;
 use crate::node::caps::{CAP_KIND, Cap};
 
 const FOLDER: &str = "hook";

@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use tracing::warn;
 
 use super::journal::{Journal, Limits};
-use crate::agent::atomic_file;
 use crate::agent::state_folder::StateFolder;
 use crate::api::usage::Task;
+use crate::daemon::atomic_file;
 use crate::node::Problem;
 use crate::node::usage::Holding;
 
