@@ -10,6 +10,8 @@ mod cli;
 mod daemon;
 #[cfg(target_os = "linux")]
 mod device_plugin;
+#[cfg(target_os = "linux")]
+mod dra;
 mod gpu;
 mod k8s;
 #[cfg(target_os = "linux")]

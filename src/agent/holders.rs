@@ -4,6 +4,7 @@
 //! can make kubelet give a device twice, and on a busy node nothing tells for sure that none is under way. So a List is
 //! made only where the checkpoint cannot be read, and only while kubelet seems to admit no pod.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,10 +18,12 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
-use crate::daemon::{Backoff, watch_cached};
+use crate::daemon::{Backoff, watch_cached, within_deadline};
 use crate::gpu::{Checkpoint, ListedPod};
+use crate::k8s::dra::ResourceClaim;
 use crate::k8s::pod::Pod;
 use crate::kubelet::{Activity, QUIET_TIME, checkpoint, pod_resources};
+use crate::node::claims::PodClaims;
 use crate::node::usage::{Census, Note};
 use crate::node::{Allocations, Input, PodIndex, Snapshot};
 
@@ -47,6 +50,7 @@ struct Pods {
     /// Kubelet may never list some pod, so it is asked less and less often until another comes.
     backoff: Backoff,
     next_try: Instant,
+    next_claim_try: Instant,
 }
 
 impl Tracker {
@@ -68,23 +72,26 @@ impl Tracker {
     pub async fn run(mut self, client: Client, node: String, at_start: Vec<ListedPod>) -> Result<()> {
         // A node without GPUs costs the API server no watch on its pods.
         self.snapshots.wait_for(|snapshot| !snapshot.devices.is_empty() || !snapshot.listing.held.is_empty()).await?;
-        let mut events = watch_cached(Api::<Pod>::all(client), &format!("spec.nodeName={node}"));
+        let mut events = watch_cached(Api::<Pod>::all(client.clone()), &format!("spec.nodeName={node}"));
         let mut pods = Pods {
             index: PodIndex::new(at_start),
             listing: Vec::new(),
             has_been_listed: false,
             backoff: Backoff::new(MIN_RETRY_PAUSE, MAX_RETRY_PAUSE),
             next_try: Instant::now(),
+            next_claim_try: Instant::now(),
         };
         let mut sent = None;
         let mut sent_census = None;
         let mut is_census_due = false;
         loop {
             pods.index.add_resources(self.snapshots.borrow_and_update().listing.resources());
+            pods.index.add_resources(self.snapshots.borrow().names_for_limits.clone());
+            let has_work = pods.index.has_unknown_pods() || pods.index.pods_with_unread_claims().next().is_some();
             tokio::select! {
                 Some(event) = events.next() => self.on_event(event, &mut pods).await?,
                 changed = self.snapshots.changed() => changed?,
-                () = sleep(QUIET_TIME), if pods.index.has_unknown_pods() || is_census_due => {}
+                () = sleep(QUIET_TIME), if has_work || is_census_due => {}
             }
             if !pods.has_been_listed {
                 continue;
@@ -92,6 +99,7 @@ impl Tracker {
             if pods.index.has_unknown_pods() && pods.next_try <= Instant::now() {
                 self.look_up_pods(&mut pods).await?;
             }
+            self.read_claims(&client, &mut pods).await;
             let allocations = pods.index.allocations();
             let census = Census::of_pods(pods.index.pods(), &allocations);
             is_census_due = sent_census.as_ref() != Some(&census) && !self.tell_meter(census.clone());
@@ -146,8 +154,38 @@ impl Tracker {
         Ok(())
     }
 
+    /// The claims tell what the scheduler has booked, also before kubelet has had them prepared.
+    async fn read_claims(&self, client: &Client, pods: &mut Pods) {
+        pods.index.set_reads_claims(self.snapshots.borrow().claims.is_some());
+        if pods.next_claim_try > Instant::now() {
+            return;
+        }
+        for pod in Vec::from_iter(pods.index.pods_with_unread_claims().cloned()) {
+            match claims_of(client, &pod).await {
+                Ok(claims) => {
+                    let devices = &self.snapshots.borrow().devices;
+                    pods.index.learn_claims(&pod, PodClaims { pod: &pod, claims: &claims, devices }.assignments());
+                }
+                Err(cause) => {
+                    debug!("cannot read a pod's claims: {cause:#}");
+                    pods.next_claim_try = Instant::now() + pods.backoff.next_pause();
+                    return;
+                }
+            }
+        }
+    }
+
     async fn read_checkpoint(&self) -> Result<Option<Checkpoint>> {
         let kubelet_socket = self.kubelet_socket.clone();
         Ok(spawn_blocking(move || checkpoint::read(&kubelet_socket)).await?)
     }
+}
+
+async fn claims_of(client: &Client, pod: &Pod) -> Result<Vec<ResourceClaim>> {
+    let api = Api::namespaced(client.clone(), pod.metadata.namespace.as_deref().unwrap_or_default());
+    let mut claims = Vec::new();
+    for name in BTreeSet::from_iter(pod.claims().map(|(_, name)| name)) {
+        claims.extend(within_deadline(api.get_opt(name)).await?);
+    }
+    Ok(claims)
 }

@@ -26,13 +26,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
+use kube::Client;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use crate::daemon::{self, Tasks};
-use crate::gpu::ListedPod;
+use crate::gpu::{Booking, ListedPod};
 use crate::kubelet::{Activity, pod_resources};
 use crate::node::config::{OccupancyMode, Options, ShareOverrun};
 use crate::node::usage::Note;
@@ -64,7 +65,8 @@ pub struct Agent {
     activity: Arc<Activity>,
     usage: usage::Link,
     tasks: Tasks,
-    /// Absent without the API server.
+    /// These two are absent without the API server.
+    cluster: Option<(Client, String)>,
     publishing: Option<Publishing>,
 }
 
@@ -95,6 +97,7 @@ impl Agent {
             inputs,
             activity: Arc::default(),
             tasks: Tasks::default(),
+            cluster: None,
             publishing: None,
         };
         agent.spawn("metering usage", blocking::on_own_thread(HostRead::Usage, agent.inputs(), metering));
@@ -125,6 +128,16 @@ impl Agent {
 
     pub fn usage_notes(&self) -> mpsc::Sender<Note> {
         self.usage.notes.clone()
+    }
+
+    /// Where the meter learns of the claims that are prepared.
+    pub fn claim_bookings(&self) -> watch::Sender<Option<Vec<Booking>>> {
+        self.usage.claim_bookings.clone()
+    }
+
+    /// A client, and the Node's name.
+    pub fn cluster(&self) -> Option<(Client, String)> {
+        self.cluster.clone()
     }
 
     /// If the task ends, so does `run`.
@@ -271,6 +284,7 @@ impl Agent {
             self.spawn("finding holders", tracker.run_without_api_server());
             return Ok(());
         };
+        self.cluster = Some((client.clone(), name.clone()));
         self.spawn("finding holders", tracker.run(client.clone(), name.clone(), at_start));
         let (event_sender, events) = mpsc::channel(QUEUE_LENGTH);
         self.outputs.events = Some(event_sender);

@@ -7,10 +7,13 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::dra::is_claimed;
 use crate::gpu::{Card, Mib, Share};
 
 /// A GPU's reason has the name under which it is still held between these words. The command line reads it there.
 pub const HELD_AS: [&str; 2] = ["held as ", " under earlier settings"];
+/// The reason of a problem, by which the command line knows why a node has no ResourceSlice.
+pub const CLAIMS_NOT_SERVED: &str = "ClaimsNotServed";
 pub const MAX_REASON_LENGTH: usize = 256;
 pub const MAX_USER_LENGTH: usize = 256;
 
@@ -147,6 +150,9 @@ pub struct GpuStatus {
     /// How many of its replicas can be had now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub free_replicas: Option<u32>,
+    /// The memory that shares can still have, if claims may share it.
+    #[serde(rename = "freeMiB", skip_serializing_if = "Option::is_none")]
+    pub free_mib: Option<u64>,
     /// free, allocated, occupied, unhealthy, cordoned or unknown. More may be added.
     #[schemars(with = "String")]
     pub state: State,
@@ -328,6 +334,11 @@ impl GpuStatus {
     /// The size of each, if it is cut into shares.
     pub fn share(&self) -> Option<Share> {
         Share::of_resource(self.resource.as_deref()?)
+    }
+
+    /// Whether it is had by a claim, and not by a limit.
+    pub fn is_for_claims(&self) -> bool {
+        self.resource.as_deref().is_some_and(is_claimed)
     }
 
     /// The whole GPU that cordons and faults are filed under.

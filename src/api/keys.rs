@@ -6,6 +6,10 @@ pub const PREFIX: &str = "gpuslot.io/";
 
 /// The node's pools, as JSON.
 pub const POOLS_ANNOTATION: &str = "gpuslot.io/pools";
+/// In DRA mode: for each UUID, the position of its card among all those of the pools, as JSON.
+pub const UUIDS_ANNOTATION: &str = "gpuslot.io/uuids";
+/// In DRA mode: the node's name. A pod with a claim selects by it in place of a `nodeName`.
+pub const NODE_LABEL: &str = "gpuslot.io/node";
 /// Which `nvidia.com/` labels the plugin wrote, and so may remove.
 pub const NVIDIA_LABELS_ANNOTATION: &str = "gpuslot.io/nvidia-labels";
 pub const MODEL_LABEL: &str = "gpuslot.io/model";
@@ -21,6 +25,11 @@ pub const TYPE_LABEL_PREFIX: &str = "gpuslot.io/type.";
 
 /// On no node. A Job's pod that must not run requires it.
 pub const REFUSED_LABEL: &str = "gpuslot.io/refused";
+
+// On a Node, written by its administrator.
+
+/// `dra` or `devicePlugin`, in place of the chart's `mode`.
+pub const MODE_LABEL: &str = "gpuslot.io/mode";
 
 // On a Namespace.
 
@@ -39,6 +48,8 @@ pub const RUN: &str = "gpuslot.io/run";
 pub const RESOLVED: &str = "gpuslot.io/resolved";
 /// On a template: what was added to its placement, so that an update can get it back.
 pub const PLACEMENT: &str = "gpuslot.io/placement";
+/// What each container has by the webhook's claim, as JSON.
+pub const CLAIM: &str = "gpuslot.io/claim";
 
 // A label of a pod.
 

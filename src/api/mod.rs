@@ -3,6 +3,7 @@
 //! Neighbouring releases run together during an upgrade. So everything here is read leniently, one object at a time:
 //! a field or a value that a later release has added must not fail a reader.
 
+pub mod dra;
 pub mod gpu_node;
 pub mod installation;
 pub mod keys;

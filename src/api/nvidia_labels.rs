@@ -48,7 +48,7 @@ fn pool(resource: ResourceName, count: u32, labels: &Labels) -> Pool {
             selector.push((key, value.clone()));
         }
     }
-    Pool { resource, cards: [card].into(), count, shared, selector }
+    Pool { resource, cards: [card].into(), counts: Vec::new(), count, shared, selector }
 }
 
 /// Reads a product such as `NVIDIA-A100-MIG-1g.5gb-SHARED`. With none, the model is unknown.

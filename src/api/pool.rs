@@ -1,12 +1,14 @@
 //! A pool is what one node offers under one resource name. The plugin writes pools on its
 //! Node, and admission reads them back to pick a resource and a node affinity.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::api::dra::Class;
 use crate::api::keys::{
-    CAPABILITY_LABEL, COUNT_LABEL, MEMORY_LABEL, MODEL_LABEL, POOL_LABEL_PREFIX, PREFIX, RUN_LABEL, TYPE_LABEL_PREFIX,
+    CAPABILITY_LABEL, COUNT_LABEL, MEMORY_LABEL, MODEL_LABEL, NODE_LABEL, POOL_LABEL_PREFIX, PREFIX, RUN_LABEL,
+    TYPE_LABEL_PREFIX,
 };
 use crate::gpu::{Card, MigProfile, ResourceName, Share};
 use crate::k8s::Labels;
@@ -17,8 +19,11 @@ const MAX_LABEL_LENGTH: usize = 63;
 #[serde(default)]
 pub struct Pool {
     pub resource: ResourceName,
-    /// More than one on a mixed node, where kubelet may hand out any of them.
+    /// More than one on a mixed node. Kubelet may hand out any of them, and a claim can choose.
     pub cards: BTreeSet<Card>,
+    /// How many devices each of the cards is, in their order. Only a pool for claims has this.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub counts: Vec<u32>,
     /// Devices, healthy or not. Each replica counts.
     pub count: u32,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -54,7 +59,7 @@ pub fn pool_label(resource: &str) -> String {
 
 /// Whether the plugin writes this label. Others under `gpuslot.io/` are the administrator's.
 pub fn is_own_label(key: &str) -> bool {
-    [MODEL_LABEL, COUNT_LABEL, MEMORY_LABEL, CAPABILITY_LABEL, RUN_LABEL].contains(&key)
+    [MODEL_LABEL, COUNT_LABEL, MEMORY_LABEL, CAPABILITY_LABEL, RUN_LABEL, NODE_LABEL].contains(&key)
         || key.starts_with(POOL_LABEL_PREFIX)
         || key.starts_with(TYPE_LABEL_PREFIX)
 }
@@ -67,13 +72,35 @@ impl Pool {
             _ => format!("mixed-{}", fingerprint(&names.join(","))),
         };
         let value = label_text(&if shared { format!("{name}_shared") } else { name });
-        Self { selector: vec![(pool_label(&resource), value)], resource, cards, count, shared }
+        Self { selector: vec![(pool_label(&resource), value)], resource, cards, counts: Vec::new(), count, shared }
+    }
+
+    /// For claims. Of shares, each GB counts as a device.
+    pub fn of_class(class: Class, counts: &BTreeMap<Card, u32>) -> Self {
+        let total = counts.values().fold(0, |total: u32, count| total.saturating_add(*count));
+        let pool = Self::new(class.resource(), counts.keys().cloned().collect(), total, class == Class::Share);
+        Self { counts: counts.values().copied().collect(), ..pool }
+    }
+
+    /// `None` if it is had by a limit.
+    pub fn class(&self) -> Option<Class> {
+        Class::of_resource(&self.resource)
+    }
+
+    /// How many of its devices are such a card. It is 0 unless the pool is for claims.
+    pub fn count_of(&self, is_such: impl Fn(&Card) -> bool) -> u32 {
+        let such = self.cards.iter().zip(&self.counts).filter(|(card, _)| is_such(card));
+        such.fold(0, |total, (_, count)| total.saturating_add(*count))
     }
 
     /// Its devices are shares of this size. Such a pool is `shared` too, so that an earlier release never takes one of
     /// them for a whole GPU.
     pub fn share(&self) -> Option<Share> {
         Share::of_resource(&self.resource)
+    }
+
+    pub fn is_time_sliced(&self) -> bool {
+        self.shared && self.share().is_none() && self.class().is_none()
     }
 
     pub fn is_sliced(&self) -> bool {
@@ -107,7 +134,7 @@ pub fn node_labels(gpus: &[Card], pools: &[Pool], default_resource: &str) -> Lab
     ];
     labels.extend(facts.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
 
-    let plain = |pool: &&Pool| pool.resource == *default_resource && !pool.shared;
+    let plain = |pool: &&Pool| (pool.resource == *default_resource && !pool.shared) || pool.class() == Some(Class::Gpu);
     let spellings = pools.iter().filter(plain).flat_map(|pool| &pool.cards).map(Card::spellings);
     let common = spellings.reduce(|mut common, next| {
         common.retain(|spelling| next.contains(spelling));

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use crate::api::dra::Mode;
 use crate::api::keys::GUARD_LABEL;
 use crate::gpu::{NamedResource, ResourceName};
 use crate::k8s::Labels;
@@ -10,6 +11,8 @@ use crate::k8s::Labels;
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Settings {
+    /// That of the nodes that choose none by their label.
+    pub mode: Mode,
     /// The name of every GPU that `gpu_resources` gives no other.
     pub resource: ResourceName,
     pub gpu_resources: Vec<NamedResource>,
@@ -42,6 +45,10 @@ impl Settings {
         self.plugin && self.mount_run
     }
 
+    pub fn prefers_claims(&self) -> bool {
+        self.plugin && self.mode == Mode::Dra
+    }
+
     pub fn exempts(&self, namespace: &str) -> bool {
         self.exempt_namespaces.iter().any(|exempt| exempt == namespace)
     }
@@ -50,6 +57,7 @@ impl Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            mode: Mode::default(),
             resource: ResourceName::default(),
             gpu_resources: Vec::new(),
             guard: GuardMode::default(),

@@ -18,7 +18,7 @@ use super::service::Service;
 use crate::daemon::Backoff;
 use crate::gpu::ResourceName;
 use crate::kubelet::pod_resources;
-use crate::node::{Input, OtherPlugin, Registration};
+use crate::node::{Input, OtherPlugin, Registration, Snapshot};
 
 /// When a stream ends, kubelet disconnects whoever has its name by then. That must not be our new one.
 const DISCONNECT_TIME: Duration = Duration::from_millis(100);
@@ -88,6 +88,9 @@ impl Registrar {
         self.folder.renew();
         self.notice_restart();
         let wanted = self.front_end.snapshots.borrow().listing.resources();
+        // In DRA mode there may be nothing to register, and another plugin would still hand out the same cards.
+        let is_for_claims = self.front_end.snapshots.borrow().listing.is_for_claims();
+        let has_gpus = is_for_claims || !wanted.is_empty();
         let count_before = self.endpoints.len();
         // Streams stay open while we stand down: closing one would make kubelet disconnect the other plugin.
         let stands_down = self.stood_down_for().is_some();
@@ -103,7 +106,7 @@ impl Registrar {
         if !self.has_just_restarted() && self.stood_down_for().is_none() {
             self.await_disconnection(&unserved).await;
         }
-        let is_idle = wanted.is_empty() && self.endpoints.is_empty();
+        let is_idle = !has_gpus && self.endpoints.is_empty();
         let other = if is_idle { None } else { self.find_other_plugin(&unserved).await };
         let registration = match other.or_else(|| self.plugin_that_may_return()) {
             Some(other) => {
@@ -120,10 +123,10 @@ impl Registrar {
             None => self.register(unserved).await,
         };
         let is_registered = registration == Registration::Registered;
-        if !wanted.is_empty() {
+        if has_gpus {
             self.report(registration).await?;
         }
-        self.wait(&wanted, is_registered).await
+        self.wait(&wanted, is_for_claims, is_registered).await
     }
 
     async fn report(&mut self, registration: Registration) -> Result<()> {
@@ -210,7 +213,10 @@ impl Registrar {
         outcome
     }
 
-    async fn wait(&mut self, wanted: &BTreeSet<ResourceName>, is_registered: bool) -> Result<()> {
+    async fn wait(&mut self, wanted: &BTreeSet<ResourceName>, is_for_claims: bool, is_registered: bool) -> Result<()> {
+        let has_changed = |Snapshot { listing, .. }: &Snapshot| {
+            listing.resources() != *wanted || listing.is_for_claims() != is_for_claims
+        };
         let pause = if is_registered {
             self.backoff.reset();
             CHECK_PERIOD
@@ -218,7 +224,7 @@ impl Registrar {
             self.backoff.next_pause()
         };
         tokio::select! {
-            changed = self.front_end.snapshots.wait_for(|snapshot| snapshot.listing.resources() != *wanted) => {
+            changed = self.front_end.snapshots.wait_for(has_changed) => {
                 changed?;
             }
             () = self.hung_up.notified() => {}

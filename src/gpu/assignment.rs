@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use super::DeviceId;
+use super::{DeviceId, Mib};
 
 /// One device of one container.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,6 +12,8 @@ pub struct Assignment {
     /// As kubelet tells it. It may be a name that only an earlier plugin offered.
     pub resource: String,
     pub container: String,
+    /// The memory that its claim has, if that is not all of the GPU's.
+    pub share: Option<Mib>,
 }
 
 /// A pod as the PodResources API lists it: by name, and without its init containers.
@@ -25,7 +27,7 @@ pub struct ListedPod {
 /// Kubelet's checkpoint, by the pod's UID. It has init containers too.
 pub type Checkpoint = HashMap<String, Vec<Assignment>>;
 
-/// One Allocate as the checkpoint has it.
+/// One Allocate as the checkpoint has it, or one container's part of a claim that has been prepared.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Booking {
     pub pod_uid: String,
@@ -33,4 +35,6 @@ pub struct Booking {
     pub devices: Vec<DeviceId>,
     /// The folder on the host in which the container looks for its usage.
     pub usage_folder: Option<PathBuf>,
+    /// As an `Assignment` has it.
+    pub share: Option<Mib>,
 }

@@ -45,6 +45,14 @@ impl Borrow<str> for Uuid {
     }
 }
 
+impl Uuid {
+    /// As NVML spells it: `GPU` or `MIG` in upper case, and the rest in lower.
+    pub fn in_any_case(text: &str) -> Self {
+        let (kind, rest) = text.split_once('-').unwrap_or_default();
+        Self(format!("{}-{}", kind.to_ascii_uppercase(), rest.to_ascii_lowercase()))
+    }
+}
+
 impl DeviceId {
     /// `None` for the ID of another kind of device, such as a network card.
     pub fn parse(text: &str) -> Option<Self> {

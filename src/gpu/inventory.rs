@@ -99,6 +99,11 @@ impl Gpu {
         }
     }
 
+    /// What tasks can have of its memory.
+    pub fn usable_memory(&self) -> Option<Mib> {
+        Some(Mib(self.memory_mib?.0.saturating_sub(self.reserved_mib.map_or(0, |mib| mib.0))))
+    }
+
     pub fn size_of(&self, share: Share) -> Option<Mib> {
         share.size_on(&self.card(None), self.reserved_mib.unwrap_or(Mib(0)))
     }

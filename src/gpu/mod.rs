@@ -30,4 +30,4 @@ pub use product::Product;
 pub use readings::{Fabric, Process, Readings, Usage};
 pub use resource::{DEFAULT_RESOURCE, NamedResource, ResourceName};
 pub use sample::{Measurement, Pace, Sample, Sampling};
-pub use share::Share;
+pub use share::{MIB_PER_CLAIMED_GB, Share};

@@ -4,6 +4,8 @@ use super::product::Product;
 use super::{Card, Mib, ResourceName};
 
 const RESOURCE_PREFIX: &str = "gpuslot.io/share-";
+/// What a claim books for each GB of its share. At 1024, a card of 80 GB would hold only seven shares of 10.
+pub const MIB_PER_CLAIMED_GB: u64 = 1000;
 
 /// It goes by its part of the memory that the card was sold with, as a MIG slice does. It displays as `20GB`.
 #[derive(

@@ -5,6 +5,7 @@
 pub mod affinity;
 pub mod cgroup;
 pub mod demand;
+pub mod dra;
 pub mod node;
 pub mod pod;
 pub mod taints;

@@ -36,6 +36,15 @@ pub struct Spec {
     pub resources: Resources,
     /// What its runtime class takes besides.
     pub overhead: Labels,
+    pub resource_claims: Vec<PodClaim>,
+}
+
+/// One of a pod's claims. The spec names the object of one that exists, and the status that of one from a template.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodClaim {
+    pub name: String,
+    pub resource_claim_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -50,6 +59,16 @@ pub struct Container {
 #[serde(default)]
 pub struct Resources {
     pub requests: Labels,
+    pub claims: Vec<ContainerClaim>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, expecting = "an object")]
+pub struct ContainerClaim {
+    /// That of a `PodClaim`.
+    pub name: String,
+    /// Without one, it has all the claim's devices.
+    pub request: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -60,6 +79,7 @@ pub struct Status {
     pub start_time: Option<String>,
     pub init_container_statuses: Vec<ContainerStatus>,
     pub container_statuses: Vec<ContainerStatus>,
+    pub resource_claim_statuses: Vec<PodClaim>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -124,6 +144,12 @@ impl Pod {
     /// Those that end before the pod's work starts, and so no sidecars. PodResources does not list them.
     pub fn init_containers(&self) -> impl Iterator<Item = &Container> {
         self.spec.init_containers.iter().filter(|container| container.init_role() == Role::Init)
+    }
+
+    /// The name of each of its ResourceClaims, after the name by which its containers know that.
+    pub fn claims(&self) -> impl Iterator<Item = (&str, &str)> {
+        let claims = self.spec.resource_claims.iter().chain(&self.status.resource_claim_statuses);
+        claims.filter_map(|claim| Some((claim.name.as_str(), claim.resource_claim_name.as_deref()?)))
     }
 
     /// What the scheduler charges the node.

@@ -1,4 +1,4 @@
-//! Kubelet's two gRPC APIs, and how to reach them.
+//! Kubelet's gRPC APIs, and how to reach them.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,6 +8,14 @@ use tonic::transport::{Channel, Endpoint};
 
 pub mod device_plugin {
     tonic::include_proto!("v1beta1");
+}
+
+pub mod dra {
+    tonic::include_proto!("k8s.io.kubelet.pkg.apis.dra.v1");
+}
+
+pub mod plugin_registration {
+    tonic::include_proto!("pluginregistration");
 }
 
 pub mod pod_resources {

@@ -46,8 +46,12 @@ pub fn read(kubelet_socket: &Path) -> Option<Checkpoint> {
     let mut checkpoint = Checkpoint::new();
     for entry in entries(&kubelet_socket.with_file_name(FILE_NAME))? {
         for device in entry.devices() {
-            let assignment =
-                Assignment { device, resource: entry.resource.clone(), container: entry.container.clone() };
+            let assignment = Assignment {
+                device,
+                resource: entry.resource.clone(),
+                container: entry.container.clone(),
+                share: None,
+            };
             checkpoint.entry(entry.pod_uid.clone()).or_default().push(assignment);
         }
     }
@@ -63,6 +67,7 @@ pub fn bookings(kubelet_socket: &Path, usage_folder: &str) -> Option<Vec<Booking
         usage_folder: entry.host_path_of(usage_folder),
         pod_uid: entry.pod_uid,
         container: entry.container,
+        share: None,
     };
     Some(of_gpus.map(booking).collect())
 }

@@ -29,7 +29,7 @@ fn listed_pod(pod: PodResources) -> ListedPod {
         for devices in &container.devices {
             for device in devices.device_ids.iter().filter_map(|id| DeviceId::parse(id)) {
                 let resource = devices.resource_name.clone();
-                assignments.push(Assignment { device, resource, container: container.name.clone() });
+                assignments.push(Assignment { device, resource, container: container.name.clone(), share: None });
             }
         }
     }

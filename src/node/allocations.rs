@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::selection::PodSelection;
 use crate::api::gpu_node::Holder;
-use crate::gpu::{DeviceId, ListedPod};
+use crate::gpu::{DeviceId, ListedPod, Mib};
 
 /// One device, held by one container.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,6 +15,8 @@ pub struct Allocation {
     pub holder: Holder,
     /// Known only with the API server.
     pub pod_uid: Option<String>,
+    /// The memory that its claim has, if that is not all of the GPU's.
+    pub share: Option<Mib>,
 }
 
 /// All of the node's allocations.
@@ -41,6 +43,11 @@ pub struct PodSummary {
 }
 
 impl Allocations {
+    /// Kubelet's list alone does not tell of claims or of init containers.
+    pub fn are_all_known(&self) -> bool {
+        self.pods.is_some() && self.is_complete
+    }
+
     /// From kubelet's list alone.
     pub fn listed(pods: &[ListedPod]) -> Self {
         // Kubelet lists a device once for each of its NUMA nodes.
@@ -54,7 +61,7 @@ impl Allocations {
                     ..Holder::default()
                 };
                 let (device, resource) = (assignment.device.clone(), assignment.resource.clone());
-                all.insert(Allocation { device, resource, holder, pod_uid: None });
+                all.insert(Allocation { device, resource, holder, pod_uid: None, share: None });
             }
         }
         Self { all: all.into_iter().collect(), is_complete: true, ..Self::default() }

@@ -2,12 +2,15 @@
 //! agent answers with what it has arranged (`Caps`).
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use super::cdi::Hook;
 use crate::gpu::{Mib, Uuid};
 
 /// The kind of the CDI devices that are only a hook.
 pub const CAP_KIND: &str = "gpuslot.io/cap";
+pub const HOOK_PROGRAM: &str = "gpuslot-hook";
+pub const HOOK_SOCKET: &str = "socket";
 
 /// A limit on one container's memory on one GPU.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +38,8 @@ pub struct Caps {
     pub answered: BTreeSet<Cap>,
     /// Each of them has a CDI device.
     pub have_hooks: bool,
+    /// On the host. It has the hook's program and its socket.
+    pub hook_folder: PathBuf,
     /// Why there are no hooks, or why the last one failed.
     pub failure: Option<String>,
 }
@@ -42,6 +47,13 @@ pub struct Caps {
 impl Cap {
     pub fn cdi_name(&self) -> String {
         format!("{}-{}", self.gpu, self.size)
+    }
+
+    /// It runs once the container has its cgroup, and before its program starts.
+    pub fn hook(&self, folder: &Path) -> Hook {
+        let socket = folder.join(HOOK_SOCKET).to_string_lossy().into_owned();
+        let args = vec![HOOK_PROGRAM.into(), socket, self.gpu.to_string(), self.size.to_string()];
+        Hook::at_creation(folder.join(HOOK_PROGRAM), args)
     }
 }
 

@@ -60,6 +60,12 @@ impl DeviceNode {
     }
 }
 
+impl Hook {
+    pub fn at_creation(path: PathBuf, args: Vec<String>) -> Self {
+        Self { hook_name: "createRuntime".into(), path, args, env: Vec::new() }
+    }
+}
+
 impl Mount {
     pub fn read_only(host_path: impl Into<PathBuf>, container_path: impl Into<PathBuf>) -> Self {
         Self {

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::allocations::Allocation;
 use super::caps::Cap;
 use super::unavailable::{NotAdvertised, Unavailable};
+use crate::api::dra::Class;
 use crate::api::gpu_node::{Holder, State, StrayProcess};
 use crate::gpu::{Card, DeviceId, DeviceIndex, Gpu, Mib, ResourceName, Slice, Uuid};
 
@@ -20,6 +21,8 @@ pub struct Device {
     pub unavailable: Option<Unavailable>,
     /// Also where `unavailable` gives another reason, such as a cordon.
     pub fault: Option<Unavailable>,
+    /// Why a claim that has it must not be prepared now. A cordon is no such reason.
+    pub obstacle: Option<Unavailable>,
     /// Also those of a device that overlaps it.
     pub allocations: Vec<Allocation>,
     /// Those of the allocations, as others may be told of them.
@@ -64,6 +67,10 @@ pub enum Sharing {
         count: u32,
         size: Mib,
     },
+    /// Claims may take any part of this much memory, or all of it.
+    ByMemory {
+        usable: Mib,
+    },
 }
 
 impl Device {
@@ -76,6 +83,7 @@ impl Device {
             sharing: Sharing::Whole,
             unavailable: None,
             fault: None,
+            obstacle: None,
             allocations: Vec::new(),
             holders: BTreeSet::new(),
             strays: Vec::new(),
@@ -107,14 +115,14 @@ impl Device {
     /// Its resource name before time-slicing gave it another.
     pub fn unshared_resource(&self) -> Option<&ResourceName> {
         match &self.sharing {
-            Sharing::Whole | Sharing::Shares { .. } => self.resource.as_ref().ok(),
+            Sharing::Whole | Sharing::Shares { .. } | Sharing::ByMemory { .. } => self.resource.as_ref().ok(),
             Sharing::Replicas { unshared_resource, .. } => Some(unshared_resource),
         }
     }
 
     pub fn replicas(&self) -> Option<u32> {
         match self.sharing {
-            Sharing::Whole => None,
+            Sharing::Whole | Sharing::ByMemory { .. } => None,
             Sharing::Replicas { count, .. } | Sharing::Shares { count, .. } => Some(count),
         }
     }
@@ -123,8 +131,26 @@ impl Device {
     pub fn cap(&self) -> Option<Cap> {
         match self.sharing {
             Sharing::Shares { size, .. } => Some(Cap { gpu: self.gpu.uuid.clone(), size }),
-            Sharing::Whole | Sharing::Replicas { .. } => None,
+            Sharing::Whole | Sharing::Replicas { .. } | Sharing::ByMemory { .. } => None,
         }
+    }
+
+    /// The most that a holder of a share can have, in either mode.
+    pub fn largest_cap(&self) -> Option<Cap> {
+        self.cap().or_else(|| Some(Cap { gpu: self.gpu.uuid.clone(), size: self.memory_for_claims()? }))
+    }
+
+    /// `None` unless claims may share it.
+    pub fn memory_for_claims(&self) -> Option<Mib> {
+        match self.sharing {
+            Sharing::ByMemory { usable } => Some(usable),
+            Sharing::Whole | Sharing::Replicas { .. } | Sharing::Shares { .. } => None,
+        }
+    }
+
+    /// `None` unless it is offered to claims.
+    pub fn class(&self) -> Option<Class> {
+        Class::of_resource(self.resource.as_ref().ok()?)
     }
 
     /// How many of its IDs are held.

@@ -58,17 +58,24 @@ pub fn cdi_request(devices: &[&Device], config: &ContainerConfig) -> CdiRequest 
     request
 }
 
+/// The CDI devices that bring the driver's libraries. There are none where those come in another way.
+pub fn driver_names(devices: &[&Device], delivery: &Delivery) -> Vec<String> {
+    let Some(cdi) = &delivery.cdi else {
+        return Vec::new();
+    };
+    let name = |device: &&Device| match cdi.spec {
+        WhoseSpec::Ours => format!("{OWN_KIND}={}", own_name(device.uuid())),
+        WhoseSpec::Toolkits => format!("{TOOLKIT_KIND}={}", delivery.toolkit_id(device.uuid())),
+    };
+    devices.iter().map(name).chain(cdi.extra_names.iter().cloned()).collect()
+}
+
 fn request_for_driver(devices: &[&Device], config: &ContainerConfig) -> CdiRequest {
     let mut request = CdiRequest::default();
     let (Some(cdi), Some(first)) = (&config.delivery.cdi, devices.first()) else {
         return request;
     };
-    let name = |device: &&Device| match cdi.spec {
-        WhoseSpec::Ours => format!("{OWN_KIND}={}", own_name(device.uuid())),
-        WhoseSpec::Toolkits => format!("{TOOLKIT_KIND}={}", config.delivery.toolkit_id(device.uuid())),
-    };
-    let mut names: Vec<_> = devices.iter().map(name).collect();
-    names.extend(cdi.extra_names.iter().cloned());
+    let names = driver_names(devices, &config.delivery);
     if cdi.in_annotation {
         // Two resources in one container must not use the same key.
         let key = format!("{}gpuslot_{}", config.settings.cdi_annotation_prefix, own_name(first.uuid()));

@@ -11,9 +11,10 @@ use super::config::{CONFIG_LABEL, ConfigRead};
 use super::delivery::Delivery;
 use super::host::{HostFacts, Processes};
 use super::problem::{HostRead, Problem};
-use super::registration::Registration;
+use super::registration::{ClaimService, Registration};
 use super::usage::Overruns;
 use crate::api::gpu_node::GpuNodeSpec;
+use crate::api::keys::MODE_LABEL;
 use crate::gpu::NvmlEvent;
 use crate::k8s::node::Node;
 
@@ -40,6 +41,9 @@ pub enum Input {
     Blocked(HostRead),
     Unblocked(HostRead),
     Registration(Registration),
+    ClaimService(ClaimService),
+    /// An earlier plugin has left some claim prepared. It comes long before NVML has started.
+    ClaimsFound,
     /// Whether NVIDIA's DRA driver runs on the node. It comes long before NVML has started.
     DraDriver(bool),
     Allocations(Allocations),
@@ -60,6 +64,8 @@ pub struct NodeRequests {
     pub config_label: String,
     /// The label by which the GPU Operator has paused this node, with its value.
     pub pause: Option<String>,
+    /// The value of its label for the mode, as it is written.
+    pub mode_label: Option<String>,
 }
 
 /// The time of an input, on both clocks. Only a timestamp outlives a restart, and only an instant never jumps.
@@ -76,6 +82,10 @@ impl NodeRequests {
             let value = labels.get(key)?;
             value.contains("paused-for-").then(|| format!("{key}={value}"))
         });
-        Self { config_label: labels.get(CONFIG_LABEL).cloned().unwrap_or_default(), pause }
+        Self {
+            config_label: labels.get(CONFIG_LABEL).cloned().unwrap_or_default(),
+            pause,
+            mode_label: labels.get(MODE_LABEL).cloned(),
+        }
     }
 }

@@ -6,6 +6,7 @@ use super::config::{MigStrategy, Options, Settings, ShareRule, TimeSlicing};
 use super::device::{Device, Sharing};
 use super::problem::Problem;
 use super::unavailable::NotAdvertised;
+use crate::api::dra::{Class, device_name};
 use crate::gpu::{Gpu, ResourceName, Share, Slice};
 
 /// At under 100 bytes each, a list of this many stays below kubelet's 4 MiB message limit.
@@ -21,7 +22,36 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// For the device plugin.
     pub fn new(gpus: &[Gpu], options: &Options, settings: &Settings) -> Self {
+        let mut layout = Self::unshared(gpus, options, settings);
+        for rule in &options.shares.0 {
+            layout.cut(rule);
+        }
+        layout.time_slice(&settings.time_slicing);
+        layout.limit_replicas();
+        layout
+    }
+
+    /// For claims, which choose among cards themselves and have no replicas. `no_shares` is why the cluster has none.
+    pub fn for_claims(gpus: &[Gpu], options: &Options, settings: &Settings, no_shares: Option<&str>) -> Self {
+        let mut layout = Self::unshared(gpus, options, settings);
+        let time_slicing = &settings.time_slicing;
+        if layout.devices.iter().any(|device| time_slicing.rules().iter().any(|rule| device.has_resource(&rule.name))) {
+            layout.problems.push(Problem::NotTimeSliced);
+        }
+        for device in layout.devices.iter_mut().filter(|device| device.resource.is_ok()) {
+            let is_mig = device.slice.is_some() && settings.mig_strategy == MigStrategy::Mixed;
+            let class = if is_mig { Class::Mig } else { Class::Gpu };
+            device.resource = device_name(device.uuid()).map(|_| class.resource()).ok_or(NotAdvertised::NoDeviceName);
+        }
+        for rule in &options.shares.0 {
+            layout.open_to_shares(rule, no_shares);
+        }
+        layout
+    }
+
+    fn unshared(gpus: &[Gpu], options: &Options, settings: &Settings) -> Self {
         let mut layout = Self::default();
         for gpu in gpus {
             layout.add(gpu, options, settings.mig_strategy);
@@ -29,11 +59,6 @@ impl Layout {
         if settings.mig_strategy == MigStrategy::Single {
             layout.require_uniform(&options.resource_name);
         }
-        for rule in &options.shares.0 {
-            layout.cut(rule);
-        }
-        layout.time_slice(&settings.time_slicing);
-        layout.limit_replicas();
         layout
     }
 
@@ -70,11 +95,8 @@ impl Layout {
         self.problems.push(Problem::MigNotUniform { kinds: kinds.collect() });
     }
 
-    /// Takes the first GPUs in PCI order that are still whole.
     fn cut(&mut self, rule: &ShareRule) {
-        let is_whole = |device: &Device| device.resource.is_ok() && device.slice.is_none() && device.cap().is_none();
-        let fitting = self.devices.iter_mut().filter(|device| is_whole(device) && rule.is_for(&device.gpu));
-        for device in fitting.take(rule.gpus) {
+        for device in chosen_by(rule, &mut self.devices) {
             let share = Share::of(&device.card(), rule.parts);
             match share.and_then(|share| Some((share, device.gpu.size_of(share)?))) {
                 Some((share, size)) => {
@@ -82,6 +104,18 @@ impl Layout {
                     device.sharing = Sharing::Shares { count: rule.parts, size };
                 }
                 None => self.problems.push(Problem::NotCut { index: device.gpu.index, parts: rule.parts }),
+            }
+        }
+    }
+
+    /// A claim says how large its share is, so the rule only chooses the GPUs.
+    fn open_to_shares(&mut self, rule: &ShareRule, no_shares: Option<&str>) {
+        let problem = no_shares.map(|cause| Problem::NoSharesForClaims { cause: cause.into() });
+        for device in chosen_by(rule, &mut self.devices) {
+            match (&problem, device.gpu.usable_memory()) {
+                (None, Some(usable)) => device.sharing = Sharing::ByMemory { usable },
+                (Some(problem), _) if !self.problems.contains(problem) => self.problems.push(problem.clone()),
+                _ => {}
             }
         }
     }
@@ -112,6 +146,13 @@ impl Layout {
             }
         }
     }
+}
+
+/// The first GPUs in PCI order that are still whole.
+fn chosen_by<'a>(rule: &'a ShareRule, devices: &'a mut [Device]) -> impl Iterator<Item = &'a mut Device> {
+    let is_whole =
+        |device: &Device| device.resource.is_ok() && device.slice.is_none() && device.sharing == Sharing::Whole;
+    devices.iter_mut().filter(move |device| is_whole(device) && rule.is_for(&device.gpu)).take(rule.gpus)
 }
 
 fn slice_resource(slice: &Slice, options: &Options, strategy: MigStrategy) -> Result<ResourceName, NotAdvertised> {

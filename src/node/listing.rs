@@ -33,8 +33,14 @@ pub struct Entry {
 impl Listing {
     /// The names that are registered with kubelet. Without its name, a holder could never restart a container.
     pub fn resources(&self) -> BTreeSet<ResourceName> {
-        let advertised = self.devices.iter().filter_map(|device| device.resource.clone().ok());
+        let for_limits = self.devices.iter().filter(|device| device.class().is_none());
+        let advertised = for_limits.filter_map(|device| device.resource.clone().ok());
         advertised.chain(self.held.iter().filter_map(|allocation| allocation.resource.parse().ok())).collect()
+    }
+
+    /// Whether its devices go to claims, and not through the device plugin.
+    pub fn is_for_claims(&self) -> bool {
+        self.devices.iter().any(|device| device.class().is_some())
     }
 
     /// A device that is out, or that only earlier settings had, is healthy only for its holder to be admitted again.
@@ -66,8 +72,8 @@ impl Listing {
     pub fn counts(&self) -> Counts {
         let mut counts: Counts = self.resources().into_iter().map(|resource| (resource, 0)).collect();
         for device in self.devices.iter().filter(|device| device.standing < Standing::Going) {
-            if let Ok(resource) = &device.resource {
-                *counts.entry(resource.clone()).or_default() += device.capacity();
+            if let Some(count) = device.resource.as_ref().ok().and_then(|resource| counts.get_mut(resource)) {
+                *count += device.capacity();
             }
         }
         counts

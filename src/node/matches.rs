@@ -24,7 +24,7 @@ pub fn find(gpus: &[Gpu], devices: &[Device], options: &Options, settings: &Sett
         }
     }
     for selector in options.shares.0.iter().flat_map(|rule| &rule.types) {
-        let is_cut = |device: &Device| device.cap().is_some() && selector.selects(&device.gpu);
+        let is_cut = |device: &Device| device.largest_cap().is_some() && selector.selects(&device.gpu);
         matches.insert(format!("shares: {selector}"), devices.iter().any(is_cut));
     }
     for rule in settings.time_slicing.rules() {

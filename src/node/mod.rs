@@ -1,12 +1,14 @@
 //! What the plugin knows of its node, and what follows from it. Nothing here reads a clock or a file, or takes a lock.
 //!
 //! `NodeState::apply` takes each `Input` with the time. `NodeState::snapshot` gives a `Snapshot`, from which every
-//! output is made: kubelet's device list, the answer to an Allocate, labels, the `GpuNode`, events and metrics.
+//! output is made: kubelet's device list or the ResourceSlice, what a container gets, labels, the `GpuNode`, events
+//! and metrics.
 
 mod allocations;
 pub mod caps;
 pub mod cdi;
 mod choice;
+pub mod claims;
 pub mod config;
 pub mod delivery;
 mod device;
@@ -43,8 +45,8 @@ pub use listing::{Counts, Entry};
 pub use offer::{Grant, Offer, Refusal};
 pub use pod_index::PodIndex;
 pub use problem::{HostRead, Problem};
-pub use registration::{OtherPlugin, Registration, SOCKET_PREFIX};
-pub use saved::SavedState;
+pub use registration::{ClaimService, OtherDriver, OtherPlugin, Registration, SOCKET_PREFIX};
+pub use saved::{Claims, SavedState};
 pub use snapshot::{Figures, Snapshot};
 pub use state::{MustExit, NodeState};
 pub use withdrawal::{MAX_FAILING_TIME, overstated};

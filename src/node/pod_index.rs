@@ -23,6 +23,10 @@ pub struct PodIndex {
     at_start: Vec<ListedPod>,
     /// Every name that we have offered, since a pod keeps its GPUs when a name goes.
     gpu_resources: BTreeSet<ResourceName>,
+    /// Whether the node is in DRA mode, or has ever been.
+    reads_claims: bool,
+    /// What each pod has by its claims. That never changes either.
+    claimed: HashMap<String, Vec<Assignment>>,
 }
 
 fn uid(pod: &Pod) -> String {
@@ -68,6 +72,7 @@ fn allocation(pod: &Pod, assignment: &Assignment) -> Allocation {
         resource: assignment.resource.clone(),
         holder,
         pod_uid: Some(uid(pod)),
+        share: assignment.share,
     }
 }
 
@@ -78,6 +83,24 @@ impl PodIndex {
 
     pub fn add_resources(&mut self, resources: BTreeSet<ResourceName>) {
         self.gpu_resources.extend(resources);
+    }
+
+    pub fn set_reads_claims(&mut self, reads_claims: bool) {
+        self.reads_claims = reads_claims;
+    }
+
+    /// Those whose claims have not been looked at.
+    pub fn pods_with_unread_claims(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.values().filter(|pod| self.has_unread_claims(pod))
+    }
+
+    pub fn learn_claims(&mut self, pod: &Pod, assignments: Vec<Assignment>) {
+        self.claimed.insert(uid(pod), assignments);
+    }
+
+    fn has_unread_claims(&self, pod: &Pod) -> bool {
+        let has_claims = self.reads_claims && !pod.spec.resource_claims.is_empty();
+        has_claims && !pod.has_ended() && !self.claimed.contains_key(&uid(pod))
     }
 
     /// Takes a whole new list of pods. The checkpoint finds GPUs under names that only an earlier plugin offered.
@@ -151,14 +174,15 @@ impl PodIndex {
         let mut summaries = HashMap::new();
         for (uid, pod) in &self.pods {
             let is_unknown = self.is_unknown(pod);
-            let is_unaccounted = is_unknown || self.may_run_gpu_init_container(pod);
+            let is_unaccounted = is_unknown || self.has_unread_claims(pod) || self.may_run_gpu_init_container(pod);
             summaries.insert(uid.clone(), PodSummary { name: pod.full_name(), is_unaccounted });
-            if is_unknown && !self.missed.contains(uid) {
+            if (is_unknown && !self.missed.contains(uid)) || self.has_unread_claims(pod) {
                 is_complete = false;
             }
             if !pod.has_ended() {
                 let assignments = self.known.get(uid).map_or(assignments_in(&self.at_start, pod), Vec::as_slice);
-                all.extend(assignments.iter().map(|assignment| allocation(pod, assignment)));
+                let claimed = self.claimed.get(uid).into_iter().flatten();
+                all.extend(assignments.iter().chain(claimed).map(|assignment| allocation(pod, assignment)));
             }
         }
         let mut selections = Vec::from_iter(self.pods.values().filter_map(PodSelection::of));
@@ -189,6 +213,7 @@ impl PodIndex {
     fn forget_what_is_over(&mut self) {
         let is_live = |uid: &String| self.pods.get(uid).is_some_and(|pod| !pod.has_ended());
         self.known.retain(|uid, _| is_live(uid));
+        self.claimed.retain(|uid, _| is_live(uid));
         self.missed.retain(is_live);
         // A later pod of the same name must not be taken for one of these.
         if !self.has_unknown_pods() {

@@ -5,8 +5,10 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use super::config::Ignored;
-use super::registration::OtherPlugin;
+use super::registration::{OtherDriver, OtherPlugin};
+use crate::api::dra::ModeError;
 use crate::api::gpu_node;
+use crate::api::keys::MODE_LABEL;
 use crate::gpu::{Failure, ResourceName, Uuid};
 
 const USE_AUTO: &str = "Set deviceListStrategy to auto";
@@ -16,10 +18,20 @@ const USE_AUTO: &str = "Set deviceListStrategy to auto";
 pub enum Problem {
     #[display("standing down, because {_0}")]
     AnotherPlugin(OtherPlugin),
-    #[display("no GPU is offered, because NVIDIA's DRA driver serves this node's GPUs")]
-    DraDriver,
+    #[display("no GPU is offered, because {_0} serves this node's GPUs")]
+    DraDriver(OtherDriver),
     #[display("{cause}")]
     NotRegistered { cause: String },
+    #[display("claims cannot have this node's GPUs: {cause}")]
+    ClaimsNotServed { cause: String },
+    #[display("the label {MODE_LABEL} does nothing: {_0}")]
+    UnknownMode(ModeError),
+    #[display("the label {MODE_LABEL} asks for dra, and gpuslot was installed for a cluster without it")]
+    NoDra,
+    #[display("the config's timeSlicing does nothing in DRA mode, so each GPU is whole")]
+    NotTimeSliced,
+    #[display("`share:` gets a whole GPU in DRA mode, because {cause}")]
+    NoSharesForClaims { cause: String },
 
     #[display("WSL and Tegra are not supported")]
     UnsupportedPlatform,
@@ -64,6 +76,8 @@ pub enum Problem {
     NoDriverLibraries { cause: String },
     #[display("deviceListStrategy asks for CDI, which the container runtime has off or reads from another folder")]
     NoCdi,
+    #[display("DRA needs CDI, which the container runtime has off or reads from another folder")]
+    NoCdiForClaims,
     #[display(
         "deviceListStrategy leaves the driver's libraries to NVIDIA's container runtime, which is not on the node"
     )]
@@ -114,8 +128,10 @@ impl Problem {
     /// One word, for programs. A released word stays.
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::AnotherPlugin(_) | Self::DraDriver => "AnotherPlugin",
+            Self::AnotherPlugin(_) | Self::DraDriver(_) => "AnotherPlugin",
             Self::NotRegistered { .. } => "NotRegistered",
+            Self::ClaimsNotServed { .. } => gpu_node::CLAIMS_NOT_SERVED,
+            Self::UnknownMode(_) | Self::NoDra => "ModeIgnored",
             Self::UnsupportedPlatform => "UnsupportedPlatform",
             Self::NoDriver { .. } => "NoDriver",
             Self::NvmlFailed(Failure::Hung) => "NvmlHung",
@@ -123,10 +139,10 @@ impl Problem {
             Self::GpuUnreadable { .. } => "GpuUnreadable",
             Self::GpuHeldOpen { .. } => "GpuHeldOpen",
             Self::BadConfig { .. } => "BadConfig",
-            Self::SettingIgnored(_) => "SettingIgnored",
+            Self::SettingIgnored(_) | Self::NotTimeSliced => "SettingIgnored",
             Self::MigModeUnused { .. } => "MigModeUnused",
             Self::MigNotUniform { .. } => "MigNotUniform",
-            Self::NotCut { .. } => "NotCut",
+            Self::NotCut { .. } | Self::NoSharesForClaims { .. } => "NotCut",
             Self::TooManyReplicas { .. } => "TooManyReplicas",
             Self::LabelInUse { .. } => "LabelInUse",
             Self::FaultFileUnreadable { .. } => "FaultFileUnreadable",
@@ -135,7 +151,7 @@ impl Problem {
             Self::ReadBlocked(_) => "ReadBlocked",
             Self::NoUvmDevice { .. } => "NoUvmDevice",
             Self::NoDriverLibraries { .. } => "NoDriverLibraries",
-            Self::NoCdi => "NoCdi",
+            Self::NoCdi | Self::NoCdiForClaims => "NoCdi",
             Self::NoContainerToolkit => "NoContainerToolkit",
             Self::GpuSpecIncomplete { .. } | Self::ExtraSpecIncomplete { .. } => "CdiSpecIncomplete",
             Self::NvidiaRuntimeNotDefault => "NvidiaRuntimeNotDefault",
@@ -147,8 +163,13 @@ impl Problem {
     pub fn remedy(&self) -> String {
         match self {
             Self::AnotherPlugin(_) => "Remove that plugin, and gpuslot takes over".into(),
-            Self::DraDriver => "Turn GPUs off in that driver, and gpuslot takes over five minutes later; its compute domains may stay".into(),
+            Self::DraDriver(_) => "Turn GPUs off in that driver, and gpuslot takes over five minutes later; its compute domains may stay".into(),
             Self::NotRegistered { .. } => "Check that kubelet runs, and the chart's kubeletDir".into(),
+            Self::ClaimsNotServed { .. } => "Check that the API server serves resource.k8s.io/v1, and the chart's kubeletDir".into(),
+            Self::UnknownMode(_) => "Mend or remove the label".into(),
+            Self::NoDra => "On Kubernetes 1.34 or later, run `helm upgrade`; on an older one, remove the label".into(),
+            Self::NotTimeSliced | Self::NoSharesForClaims { .. } => format!("To share its GPUs, label the node {MODE_LABEL}=devicePlugin"),
+            Self::NoCdiForClaims => format!("Have the runtime read CDI specs in /var/run/cdi, or label the node {MODE_LABEL}=devicePlugin"),
             Self::UnsupportedPlatform => "Keep NVIDIA's plugin on this node".into(),
             Self::NoDriver { .. } => "Install or load the driver, or set the chart's nvidiaDriverRoot".into(),
             Self::NvmlFailed(_) => "They return when it answers; if not, reboot the node".into(),
@@ -181,6 +202,10 @@ impl Problem {
         match self {
             Self::NvidiaRuntimeNotDefault
             | Self::NotCut { .. }
+            | Self::UnknownMode(_)
+            | Self::NoDra
+            | Self::NotTimeSliced
+            | Self::NoSharesForClaims { .. }
             | Self::ToolkitFailed { .. }
             | Self::CdiSpecUnwritable { .. }
             | Self::UsageUnwritable { .. } => true,

@@ -1,4 +1,4 @@
-//! Where the front end stands with kubelet.
+//! Where the front ends stand with kubelet and the API server.
 
 use std::fmt;
 
@@ -24,6 +24,29 @@ pub enum OtherPlugin {
     Sockets(Vec<String>),
     /// Kubelet says that one of our resources is served, and not by us.
     Resource(ResourceName),
+}
+
+/// Where the front end for claims stands.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ClaimService {
+    /// Kubelet knows the driver, and the node has its ResourceSlice.
+    pub is_published: bool,
+    /// The node has no slice, and has had none for so long that no claim is still on its way.
+    pub is_withdrawn: bool,
+    /// What keeps it from serving or publishing. It is tried again.
+    pub failure: Option<String>,
+    /// Why the cluster cannot share a GPU among claims.
+    pub no_shares: Option<String>,
+    pub other_driver: Option<OtherDriver>,
+}
+
+/// A DRA driver that hands out this node's GPUs.
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+pub enum OtherDriver {
+    #[display("NVIDIA's DRA driver")]
+    Nvidias,
+    #[display("the DRA driver {_0}")]
+    Named(String),
 }
 
 impl OtherPlugin {

@@ -19,15 +19,30 @@ pub struct SavedState {
     /// The load of the driver in which they were given their minor numbers.
     pub epoch: String,
     pub records: Records,
-    /// This and the next two are copies of what the API server last said, for a start without it.
+    /// This and the next three are copies of what the API server last said, for a start without it.
     pub spec: GpuNodeSpec,
     pub config_label: Option<String>,
     /// The label by which the GPU Operator asks everyone to let go of the driver, with its value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode_label: Option<String>,
+    /// Absent on a node that has never been in DRA mode.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claims: Option<Claims>,
     /// It serves a plugin that starts with a bad one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_good_config: Option<ConfigFile>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Claims {
+    /// None holds a GPU or can get one. Kubelet may still ask for one to be unprepared.
+    Past,
+    /// Some may hold GPUs. An unknown word reads as this, which is the safe one.
+    #[serde(other)]
+    Possible,
 }
 
 #[derive(Serialize, Deserialize)]

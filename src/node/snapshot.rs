@@ -1,22 +1,28 @@
 //! The node at one moment. Every output is made from this.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::device::Device;
 use super::labels::Labelling;
 use super::listing::Listing;
 use super::matches::Matches;
 use super::problem::Problem;
+use super::saved::Claims;
 use super::selection::PodSelection;
+use crate::api::dra::Mode;
 use crate::api::gpu_node::{Phase, ShareLimit};
-use crate::gpu::{Usage, Uuid};
+use crate::gpu::{CudaVersion, ResourceName, Usage, Uuid};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Snapshot {
     pub phase: Phase,
     /// For the readiness probe.
     pub is_ready: bool,
+    pub mode: Mode,
+    pub claims: Option<Claims>,
+    pub node_uid: Option<String>,
     pub driver_version: Option<String>,
+    pub cuda_version: Option<CudaVersion>,
     /// In PCI order. Empty while the plugin starts, and while it has no settings.
     pub devices: Vec<Device>,
     pub problems: Vec<Problem>,
@@ -28,6 +34,10 @@ pub struct Snapshot {
     pub selections: Vec<PodSelection>,
     /// What kubelet is answered from. It trails `devices` while one of them is being withdrawn.
     pub listing: Listing,
+    /// In DRA mode, the names under which a device plugin would offer the GPUs. Another plugin may give them out so.
+    pub names_for_limits: BTreeSet<ResourceName>,
+    /// The devices have every holder that there is.
+    pub are_holders_known: bool,
     /// Kubelet has yet to admit some pod.
     pub is_admitting: bool,
 }

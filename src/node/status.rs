@@ -6,6 +6,7 @@ use super::device::Device;
 use super::snapshot::Snapshot;
 use super::unavailable::Unavailable;
 use crate::api::gpu_node::{GpuNodeStatus, GpuStatus, Phase, State};
+use crate::gpu::Mib;
 use crate::k8s::node::Condition;
 use crate::text::printable;
 
@@ -48,6 +49,7 @@ fn gpu_status(device: &Device) -> GpuStatus {
         replicas: device.replicas(),
         share_mib: device.cap().map(|cap| cap.size.0),
         free_replicas: device.replicas().map(|_| free_replicas(device)),
+        free_mib: device.memory_for_claims().map(|usable| free_memory(device, usable).0),
         state: device.state(),
         reason: device.unavailable.as_ref().map(ToString::to_string),
         remedy: device.unavailable.as_ref().and_then(Unavailable::remedy),
@@ -64,6 +66,16 @@ fn free_replicas(device: &Device) -> u32 {
         return 0;
     }
     device.capacity().saturating_sub(device.held_count())
+}
+
+fn free_memory(device: &Device, usable: Mib) -> Mib {
+    if device.unavailable.is_some() || !device.strays.is_empty() {
+        return Mib(0);
+    }
+    // Two containers that name one claim have one share.
+    let shares =
+        BTreeSet::from_iter(device.allocations.iter().map(|held| (&held.device, held.share.unwrap_or(usable))));
+    Mib(usable.0.saturating_sub(shares.iter().map(|(_, size)| size.0).sum()))
 }
 
 /// The Node's condition. A node with no GPUs has none.

@@ -1,6 +1,8 @@
 //! Why a GPU or a slice is not offered.
 
 use super::problem::Problem;
+use super::registration::OtherDriver;
+use crate::api::dra::Mode;
 use crate::api::gpu_node::HELD_AS;
 use crate::api::gpu_node::{Cordon, State};
 use crate::gpu::Failure;
@@ -53,8 +55,12 @@ pub enum Unavailable {
     },
     #[display("the Node's labels still describe it as it was under earlier settings")]
     Mislabelled,
-    #[display("NVIDIA's DRA driver hands it out")]
-    ServedByDra,
+    #[display("{_0} hands it out")]
+    ServedByDra(OtherDriver),
+    #[display("the node is changing to the mode {_0}")]
+    Switching(Mode),
+    #[display("the node's GPUs are not published to claims")]
+    NotPublished,
 }
 
 /// Why it has no resource name, and so is not in kubelet's list at all.
@@ -71,6 +77,8 @@ pub enum NotAdvertised {
     UnknownProfile,
     #[display("the MIG strategy single needs every GPU sliced alike")]
     MigNotUniform,
+    #[display("DRA cannot name a slice of a driver before 470")]
+    NoDeviceName,
 }
 
 impl Unavailable {
@@ -79,9 +87,13 @@ impl Unavailable {
             Self::Cordoned { .. } | Self::Paused { .. } | Self::NotAdvertised(NotAdvertised::Excluded) => {
                 State::Cordoned
             }
-            Self::NotAdvertised(_) | Self::NoDriver | Self::NotChecked | Self::Mislabelled | Self::ServedByDra => {
-                State::Unknown
-            }
+            Self::NotAdvertised(_)
+            | Self::NoDriver
+            | Self::NotChecked
+            | Self::Mislabelled
+            | Self::ServedByDra(_)
+            | Self::Switching(_)
+            | Self::NotPublished => State::Unknown,
             Self::HeldUnderEarlierSettings { .. } => State::Allocated,
             Self::Faulty { .. }
             | Self::Stuck(_)
@@ -117,7 +129,9 @@ impl Unavailable {
             | Self::NoDriver
             | Self::NotChecked
             | Self::Mislabelled
-            | Self::ServedByDra
+            | Self::ServedByDra(_)
+            | Self::Switching(_)
+            | Self::NotPublished
             | Self::HeldUnderEarlierSettings { .. } => {
                 return None;
             }

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use crate::agent::AgentOptions;
 use crate::daemon::{self, Logging};
+use crate::dra::DraOptions;
 use crate::node::config::Options;
 
 #[derive(clap::Args)]
@@ -17,16 +18,18 @@ pub struct Arguments {
     #[command(flatten)]
     agent: AgentOptions,
     #[command(flatten)]
+    dra: DraOptions,
+    #[command(flatten)]
     logging: Logging,
     /// The parent passes its own process ID, and so makes this process the child.
     #[arg(long = parent::CHILD_FLAG, hide = true)]
     child_of: Option<u32>,
 }
 
-pub fn run(Arguments { node, agent, logging, child_of }: Arguments) -> ExitCode {
+pub fn run(Arguments { node, agent, dra, logging, child_of }: Arguments) -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread();
     match child_of {
         None => daemon::run(&logging, runtime, parent::keep_serving(node.node_name)),
-        Some(parent) => daemon::run(&logging, runtime, serving::serve(parent, node, agent)),
+        Some(parent) => daemon::run(&logging, runtime, serving::serve(parent, node, agent, dra)),
     }
 }

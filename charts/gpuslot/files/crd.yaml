@@ -108,6 +108,12 @@ spec:
                       description: When the remembered fault began.
                       nullable: true
                       type: string
+                    freeMiB:
+                      description: The memory that shares can still have, if claims may share it.
+                      format: uint64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     freeReplicas:
                       description: How many of its replicas can be had now.
                       format: uint32

@@ -86,6 +86,7 @@ impl Capper {
         self.caps.answered.extend(needs.caps.iter().cloned());
         let outcome = self.put_hooks_in_place(needs).await.map_err(|cause| format!("{cause:#}"));
         self.caps.have_hooks = outcome.is_ok();
+        self.caps.hook_folder = self.files.folder_on_host();
         self.caps.failure = outcome.err().or(self.last_failure.clone());
     }
 

@@ -12,11 +12,9 @@ use tokio::net::UnixListener;
 use crate::agent::launcher;
 use crate::agent::state_folder::StateFolder;
 use crate::daemon::atomic_file;
-use crate::node::caps::{CAP_KIND, Cap};
+use crate::node::caps::{CAP_KIND, Cap, HOOK_PROGRAM, HOOK_SOCKET};
 
 const FOLDER: &str = "hook";
-const PROGRAM: &str = "gpuslot-hook";
-const SOCKET: &str = "socket";
 
 /// Nothing here is ever removed, since kubelet names the same CDI device again when a container restarts.
 pub struct HookFiles {
@@ -33,13 +31,13 @@ pub struct Request {
 
 impl HookFiles {
     pub fn is_installed(&self) -> bool {
-        [PROGRAM, SOCKET].iter().all(|name| self.state_folder.current().join(FOLDER).join(name).exists())
+        [HOOK_PROGRAM, HOOK_SOCKET].iter().all(|name| self.state_folder.current().join(FOLDER).join(name).exists())
     }
 
     /// A hook that cannot run would fail every container, so it is tried first.
     pub fn install(&self) -> Result<UnixListener> {
         let folder = self.state_folder.current().join(FOLDER);
-        let (program, socket) = (folder.join(PROGRAM), folder.join(SOCKET));
+        let (program, socket) = (folder.join(HOOK_PROGRAM), folder.join(HOOK_SOCKET));
         launcher::copy_to(&program).with_context(|| format!("{} cannot be written", program.display()))?;
         // Whoever reaches the socket can limit any cgroup.
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
@@ -49,10 +47,12 @@ impl HookFiles {
         UnixListener::bind(&socket).with_context(|| format!("{} cannot be made", socket.display()))
     }
 
+    pub fn folder_on_host(&self) -> PathBuf {
+        self.state_folder.path.join(FOLDER)
+    }
+
     pub fn write_spec(&self, cap: &Cap) -> Result<()> {
-        let on_host = self.state_folder.path.join(FOLDER);
-        let arguments = json!([PROGRAM, on_host.join(SOCKET), cap.gpu, cap.size.to_string()]);
-        let hook = json!({"hookName": "createRuntime", "path": on_host.join(PROGRAM), "args": arguments});
+        let hook = cap.hook(&self.folder_on_host());
         let device = json!({"name": cap.cdi_name(), "containerEdits": {"hooks": [hook]}});
         let spec = json!({"cdiVersion": "0.5.0", "kind": CAP_KIND, "devices": [device]}).to_string();
         let path = self.cdi_dir.join(format!("gpuslot.io-cap-{}.json", cap.cdi_name()));

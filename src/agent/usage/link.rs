@@ -14,6 +14,7 @@ use super::route::Records;
 use super::storage::Storage;
 use crate::agent::AgentOptions;
 use crate::agent::state_folder::StateFolder;
+use crate::gpu::Booking;
 use crate::node::config::Options;
 use crate::node::events::Event;
 use crate::node::usage::Note;
@@ -27,6 +28,7 @@ const LEAVING_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Link {
     pub notes: mpsc::Sender<Note>,
+    pub claim_bookings: watch::Sender<Option<Vec<Booking>>>,
     pub nvml: nvidia::Metering,
     pub latest: watch::Receiver<Latest>,
     pub records: Records,
@@ -48,6 +50,7 @@ pub fn prepare(
     let (event_sender, events) = mpsc::channel(QUEUE_LENGTH);
     let (leaving_sender, leaving) = mpsc::channel(1);
     let (sampling_sender, sampling) = watch::channel(Default::default());
+    let (claim_sender, claim_bookings) = watch::channel(None);
     let (latest_sender, latest) = watch::channel(Latest::default());
 
     let age = SignedDuration::from_hours(24 * i64::from(options.usage.usage_days));
@@ -61,6 +64,7 @@ pub fn prepare(
     };
     let link = Link {
         notes: note_sender,
+        claim_bookings: claim_sender,
         nvml: nvidia::Metering { sampling, measurements: measurement_sender },
         latest,
         records,
@@ -69,6 +73,7 @@ pub fn prepare(
     };
     let channels = Channels {
         notes,
+        claim_bookings,
         measurements,
         snapshots,
         leaving,

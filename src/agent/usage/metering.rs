@@ -51,6 +51,8 @@ pub struct Latest {
 
 pub struct Channels {
     pub notes: mpsc::Receiver<Note>,
+    /// Those of the prepared claims, once they have been read.
+    pub claim_bookings: watch::Receiver<Option<Vec<Booking>>>,
     pub measurements: mpsc::Receiver<Measurement>,
     pub snapshots: watch::Receiver<Snapshot>,
     /// Asks for the running tasks to be stored, and brings the way to say that they are.
@@ -83,6 +85,7 @@ pub struct Metering {
     /// One round of writes at most. A disk that hangs holds up nothing else.
     storing: JoinSet<Stored>,
     unwritten: Vec<Task>,
+    have_claims_changed: bool,
     next_tick: Instant,
     next_store: Instant,
     next_sweep: Instant,
@@ -104,6 +107,7 @@ impl Metering {
             storage: places.storage,
             storing: JoinSet::new(),
             unwritten: Vec::new(),
+            have_claims_changed: false,
             next_tick: now,
             next_store: now,
             next_sweep: now,
@@ -116,7 +120,7 @@ impl Metering {
         self.channels.snapshots.mark_changed();
         self.read_bookings();
         loop {
-            let Channels { notes, measurements, snapshots, leaving, .. } = &mut self.channels;
+            let Channels { notes, claim_bookings, measurements, snapshots, leaving, .. } = &mut self.channels;
             let wake = if self.storing.is_empty() { self.next_tick.min(self.next_store) } else { self.next_tick };
             let mut is_urgent = true;
             tokio::select! {
@@ -124,6 +128,10 @@ impl Metering {
                 biased;
                 Some(note) = notes.recv() => self.on_note(note),
                 Some(done) = leaving.recv() => return self.leave(done).await,
+                Ok(()) = claim_bookings.changed() => {
+                    self.have_claims_changed = true;
+                    self.next_tick = self.next_tick.min(Instant::now() + BOOKING_DELAY);
+                }
                 changed = snapshots.changed() => {
                     changed?;
                     self.meter.on_devices(&snapshots.borrow_and_update().devices);
@@ -172,16 +180,23 @@ impl Metering {
         }
     }
 
+    /// Returns them only if they are all that the node has.
     fn read_bookings(&mut self) -> Option<Vec<Booking>> {
-        let bookings = checkpoint::bookings(&self.kubelet_socket, FOLDER_IN_CONTAINER)?;
+        let of_limits = checkpoint::bookings(&self.kubelet_socket, FOLDER_IN_CONTAINER);
+        let of_claims = self.channels.claim_bookings.borrow().clone();
+        let has_had_claims =
+            self.channels.snapshots.borrow().claims.is_some() || of_claims.iter().flatten().count() > 0;
+        // Kubelet has no checkpoint until some device plugin has registered.
+        let mut bookings = of_limits.or(has_had_claims.then(Vec::new))?;
+        bookings.extend(of_claims.iter().flatten().cloned());
         self.meter.on_bookings(&bookings);
-        Some(bookings)
+        of_claims.map(|_| bookings)
     }
 
     fn catch_up(&mut self) {
         let now = Instant::now();
         let is_tick = now >= self.next_tick;
-        if is_tick && self.meter.awaits_bookings() {
+        if is_tick && (std::mem::take(&mut self.have_claims_changed) || self.meter.awaits_bookings()) {
             self.read_bookings();
         }
         self.advance();

@@ -9,6 +9,7 @@ use super::nvidia_flags::NvidiaFlags;
 use super::selector::GpuSelector;
 use super::shares::{ShareOverrun, ShareRules};
 use super::source::ConfigSource;
+use crate::api::dra::Mode;
 use crate::api::nvidia_labels;
 use crate::gpu::{DEFAULT_RESOURCE, Gpu, ResourceName, Share};
 use crate::node::health::XidList;
@@ -21,6 +22,12 @@ pub struct Options {
     /// The Node that this plugin runs on. Without it, the plugin does not use the API server
     #[arg(long, env = "NODE_NAME")]
     pub node_name: Option<String>,
+    /// Which of kubelet's APIs serves the GPUs: devicePlugin or dra. The Node's label gpuslot.io/mode overrides it
+    #[arg(long, env = "GPUSLOT_MODE", default_value = "devicePlugin")]
+    pub mode: Mode,
+    /// The cluster has DRA, and the plugin has the rights and the folders for it. Without this, the label cannot choose dra
+    #[arg(long, env = "GPUSLOT_HAS_DRA", default_value = "false", value_name = "BOOL", action = clap::ArgAction::Set, value_parser = BoolishValueParser::new())]
+    pub has_dra: bool,
     /// The name under which GPUs are advertised
     #[arg(long, env = "GPUSLOT_RESOURCE_NAME", default_value = DEFAULT_RESOURCE)]
     pub resource_name: ResourceName,

@@ -2,6 +2,7 @@
 
 mod in_use;
 pub mod nvidia;
+mod pools;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,12 +12,13 @@ use serde_json::json;
 use super::config::Options;
 use super::device::Device;
 use super::selection::PodSelection;
-use crate::api::keys::{NVIDIA_LABELS_ANNOTATION, POOLS_ANNOTATION, RUN_LABEL};
-use crate::api::pool::{Pool, is_own_label, node_labels};
+use crate::api::keys::{NODE_LABEL, NVIDIA_LABELS_ANNOTATION, POOLS_ANNOTATION, RUN_LABEL, UUIDS_ANNOTATION};
+use crate::api::pool::{is_own_label, label_text, node_labels};
 use crate::gpu::{Gpu, ResourceName};
 use crate::k8s::Labels;
 use crate::k8s::node::Node;
 use in_use::KeptLabels;
+use pools::{card_positions, pools};
 
 /// What is to be done about the Node's labels.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,6 +37,8 @@ pub struct NodeLabels {
     nvidia: Labels,
     /// As JSON. Absent on a node with no devices.
     pools: Option<String>,
+    /// As JSON. Absent unless claims can have the devices.
+    uuids: Option<String>,
 }
 
 /// A merge patch of the Node's metadata, in which `None` removes a key.
@@ -67,7 +71,9 @@ impl Labelling {
 
         match self {
             Self::Keep => {}
-            Self::StandDown => changes.annotations = [(POOLS_ANNOTATION.into(), None)].into(),
+            Self::StandDown => {
+                changes.annotations = [POOLS_ANNOTATION, UUIDS_ANNOTATION].map(|key| (key.into(), None)).into()
+            }
             Self::Set(labels) => changes.annotations = labels.annotations(node, &changes.kept),
         }
         changes.annotations.retain(|key, value| node.annotation(key) != value.as_deref());
@@ -83,7 +89,12 @@ impl NodeLabels {
         if has_run && !pools.is_empty() {
             own.insert(RUN_LABEL.into(), "true".into());
         }
-        Self { own, nvidia, pools: (!devices.is_empty()).then(|| json!(pools).to_string()) }
+        let uuids =
+            pools.iter().any(|pool| pool.class().is_some()).then(|| json!(card_positions(devices, &pools)).to_string());
+        if let (Some(_), Some(name)) = (&uuids, &options.node_name) {
+            own.insert(NODE_LABEL.into(), label_text(name));
+        }
+        Self { own, nvidia, uuids, pools: (!devices.is_empty()).then(|| json!(pools).to_string()) }
     }
 
     /// Every label that is ours, with the value that it should have.
@@ -106,7 +117,12 @@ impl NodeLabels {
             nvidia_keys.extend(written_nvidia_keys(node).filter(|key| kept.contains_key(*key)));
         }
         let nvidia_keys = (!nvidia_keys.is_empty()).then(|| Vec::from_iter(nvidia_keys).join(","));
-        [(NVIDIA_LABELS_ANNOTATION.into(), nvidia_keys), (POOLS_ANNOTATION.into(), self.pools.clone())].into()
+        let values = [
+            (NVIDIA_LABELS_ANNOTATION, nvidia_keys),
+            (POOLS_ANNOTATION, self.pools.clone()),
+            (UUIDS_ANNOTATION, self.uuids.clone()),
+        ];
+        values.map(|(key, value)| (key.into(), value)).into()
     }
 }
 
@@ -119,21 +135,4 @@ fn written_nvidia_keys(node: &Node) -> impl Iterator<Item = &str> {
 pub fn mislabelled(devices: &[Device], node: &Node) -> BTreeSet<ResourceName> {
     let differs = |(key, value): &(String, String)| node.labels().get(key).is_some_and(|shown| shown != value);
     pools(devices).into_iter().filter(|pool| pool.selector.iter().any(differs)).map(|pool| pool.resource).collect()
-}
-
-fn pools(devices: &[Device]) -> Vec<Pool> {
-    let mut by_resource = BTreeMap::<&ResourceName, Vec<&Device>>::new();
-    for device in devices {
-        if let Ok(resource) = &device.resource {
-            by_resource.entry(resource).or_default().push(device);
-        }
-    }
-    let mut pools = Vec::new();
-    for (resource, devices) in by_resource {
-        let cards = devices.iter().map(|device| device.card()).collect();
-        let count = devices.iter().map(|device| device.capacity()).sum();
-        let is_shared = devices.iter().any(|device| device.replicas().is_some());
-        pools.push(Pool::new(resource.clone(), cards, count, is_shared));
-    }
-    pools
 }

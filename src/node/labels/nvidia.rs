@@ -29,7 +29,7 @@ pub fn discovery_runs(node: &Node) -> bool {
     node.labels().contains_key("nvidia.com/gfd.timestamp") || through_nfd.contains("nvidia.com/gpu.count")
 }
 
-fn family(Capability { major, minor }: Capability) -> &'static str {
+pub fn family(Capability { major, minor }: Capability) -> &'static str {
     match (major, minor) {
         (1, _) => "tesla",
         (2, _) => "fermi",
@@ -80,7 +80,8 @@ fn main_model<'a>(facts: &Facts<'a>) -> Vec<&'a Device> {
     for device in facts.devices.iter().filter(is_whole) {
         by_model.entry(&device.gpu.model).or_default().push(device);
     }
-    let is_default = |device: &Device| device.unshared_resource() == Some(facts.default_resource);
+    let is_default =
+        |device: &Device| device.unshared_resource() == Some(facts.default_resource) || device.class().is_some();
     by_model.into_values().max_by_key(|devices| (is_default(devices[0]), devices.len())).unwrap_or_default()
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::NodeState;
+use crate::api::dra::is_claimed;
 use crate::gpu::{Fabric, ResourceName};
 use crate::node::device::Device;
 use crate::node::unavailable::Unavailable;
@@ -14,13 +15,34 @@ impl NodeState {
         self.cordoned(device)
             .or_else(|| not_advertised(device))
             .or_else(|| self.faulty(device))
-            .or_else(|| self.has_dra_driver().then_some(Unavailable::ServedByDra))
+            .or_else(|| self.other_driver().map(Unavailable::ServedByDra))
             .or_else(|| self.unwatched(device))
             .or_else(|| self.not_ready_for_cuda(device))
             .or_else(|| self.undeliverable(device))
             .or_else(|| self.awaits_cap(device))
+            .or_else(|| self.unclaimable(device))
             .or_else(|| held_under_earlier_settings(device))
+            .or_else(|| self.switching())
             .or_else(|| is_mislabelled.then_some(Unavailable::Mislabelled))
+    }
+
+    /// A claim is prepared only once, so its container must get all that it needs then.
+    pub(super) fn why_unpreparable(&self, device: &Device) -> Option<Unavailable> {
+        let of_driver = match self.cordoned(device) {
+            // It is closed and so not watched, and the delivery from before still serves a pod that is on its way.
+            Some(Unavailable::Cordoned { .. }) => {
+                match self.delivery.as_ref().filter(|one| one.epoch == self.saved.epoch) {
+                    Some(delivery) => delivery.obstacle.clone().map(Unavailable::Undeliverable),
+                    None => Some(Unavailable::NoDriver),
+                }
+            }
+            pause => pause
+                .or_else(|| self.unwatched(device))
+                .or_else(|| self.not_ready_for_cuda(device))
+                .or_else(|| self.undeliverable(device))
+                .or_else(|| self.awaits_cap(device)),
+        };
+        self.faulty(device).or(of_driver).or_else(|| self.allocations.pods.is_none().then_some(Unavailable::NotChecked))
     }
 
     /// For the commands that a remedy names.
@@ -102,6 +124,13 @@ fn not_advertised(device: &Device) -> Option<Unavailable> {
 
 fn held_under_earlier_settings(device: &Device) -> Option<Unavailable> {
     for allocation in &device.allocations {
+        // The scheduler books a claim by the device's name alone.
+        let is_booked = is_claimed(&allocation.resource)
+            && device.class().is_some()
+            && (allocation.share.is_none() || device.memory_for_claims().is_some());
+        if is_booked && allocation.device.uuid == *device.uuid() {
+            continue;
+        }
         let has_same_name = device.resource.as_ref().is_ok_and(|resource| **resource == allocation.resource);
         let has_same_form = allocation.device.replica.is_some() == device.replicas().is_some();
         if !has_same_name || !has_same_form || allocation.device.uuid != *device.uuid() {

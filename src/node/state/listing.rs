@@ -1,6 +1,7 @@
 //! From the node's state to what kubelet and the scheduler are told.
 
 use super::NodeState;
+use crate::api::dra::is_claimed;
 use crate::api::gpu_node::Phase;
 use crate::node::allocations::Allocation;
 use crate::node::device::Standing;
@@ -55,7 +56,7 @@ impl NodeState {
             let gpu = self.saved.gpus.iter().find(|gpu| gpu.has(&allocation.device.uuid));
             gpu.is_some_and(|gpu| !options.excludes(gpu) || options.could_name(&allocation.resource))
         };
-        self.allocations.all.iter().filter(is_ours).cloned().collect()
+        self.allocations.all.iter().filter(is_ours).filter(|held| !is_claimed(&held.resource)).cloned().collect()
     }
 
     fn container_config(&self) -> ContainerConfig {

@@ -5,6 +5,7 @@ mod driver;
 mod known_gpus;
 mod labels;
 mod listing;
+mod mode;
 mod nvml;
 mod problems;
 mod requests;
@@ -23,13 +24,14 @@ use super::caps::Caps;
 use super::config::{Config, ConfigRead, Options};
 use super::delivery::Delivery;
 use super::host::{HostFacts, Processes};
-use super::input::{Input, Now};
+use super::input::{Input, NodeRequests, Now};
 use super::occupancy::Occupancy;
 use super::problem::{HostRead, Problem};
-use super::registration::Registration;
+use super::registration::{ClaimService, Registration};
 use super::saved::SavedState;
 use super::usage::Overruns;
 use super::withdrawal::{ShownNode, Withdrawal};
+use crate::api::dra::Mode;
 use crate::api::gpu_node::GpuNodeSpec;
 use crate::gpu::Uuid;
 use driver::{Driver, Observations};
@@ -55,6 +57,9 @@ pub struct NodeState {
     overruns: Overruns,
     run_folder: Option<PathBuf>,
     registration: Option<Registration>,
+    claim_service: Option<ClaimService>,
+    /// The mode in which GPUs may be offered. Absent while the other may still hand them out.
+    settled_mode: Option<Mode>,
     dra_driver: DraDriver,
     shown: Option<ShownNode>,
     withdrawal: Withdrawal,
@@ -127,6 +132,8 @@ impl NodeState {
             overruns: Overruns::new(),
             run_folder: None,
             registration: None,
+            claim_service: None,
+            settled_mode: None,
             dra_driver: DraDriver::Absent,
             shown: None,
             withdrawal: Withdrawal::default(),
@@ -161,6 +168,8 @@ impl NodeState {
             }
             Input::Unblocked(read) => self.agent_problems.blocked.retain(|blocked| *blocked != read),
             Input::Registration(registration) => self.registration = Some(registration),
+            Input::ClaimService(service) => self.claim_service = Some(service),
+            Input::ClaimsFound => self.on_claims_found(),
             Input::DraDriver(true) => self.dra_driver = DraDriver::Running,
             Input::DraDriver(false) if self.dra_driver == DraDriver::Running => {
                 self.dra_driver = DraDriver::MayReturnUntil(now.instant + DRA_RETURN_TIME);
@@ -170,15 +179,22 @@ impl NodeState {
                 self.occupancy.remember_holders(&self.allocations, now.instant);
                 self.allocations = allocations;
             }
-            Input::Node(requests) => self.on_node(requests.config_label, requests.pause),
+            Input::Node(requests) => self.on_node(requests),
             // Nothing could ever tell us that a remembered pause is over.
-            Input::NoApiServer => self.on_node(self.saved.config_label.clone().unwrap_or_default(), None),
+            Input::NoApiServer => self.on_node(NodeRequests {
+                config_label: self.saved.config_label.clone().unwrap_or_default(),
+                mode_label: self.saved.mode_label.clone(),
+                pause: None,
+            }),
             Input::Shown(node) => self.shown = Some(ShownNode::after(self.shown.take(), *node, now.instant)),
             Input::Spec(spec) => self.on_spec(spec),
             Input::Leaving => self.is_leaving = true,
         }
         self.catch_up(now);
         self.advance_listing(now);
+        if self.follow_mode() {
+            self.advance_listing(now);
+        }
         Ok(())
     }
 
@@ -192,7 +208,8 @@ impl NodeState {
         }
     }
 
-    fn on_node(&mut self, config_label: String, pause: Option<String>) {
+    fn on_node(&mut self, NodeRequests { config_label, pause, mode_label }: NodeRequests) {
+        self.saved.mode_label = mode_label;
         self.saved.config_label = Some(config_label);
         self.saved.pause = pause;
         self.start.awaits_node_until = None;

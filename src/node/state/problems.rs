@@ -15,9 +15,7 @@ impl NodeState {
             Some(Registration::Failed(cause)) => problems.push(Problem::NotRegistered { cause: cause.clone() }),
             Some(Registration::Registered) | None => {}
         }
-        if self.has_dra_driver() {
-            problems.push(Problem::DraDriver);
-        }
+        self.add_mode_problems(phase, &mut problems);
         self.add_driver_problems(phase, &mut problems);
         if phase == Phase::Serving
             && let Some(delivery) = self.current_delivery()

@@ -26,9 +26,15 @@ impl NodeState {
         let has_met_kubelet = matches!(self.registration, Some(Registration::Registered | Registration::StoodDown(_)));
         // An unready pod stops a rollout, before it takes the GPUs of every other node too.
         let lacks_config = phase != Phase::NoGpus && self.config.settings.is_none();
+        let is_served = (has_met_kubelet || listing.resources().is_empty())
+            && (self.are_claims_published() || !listing.is_for_claims());
         Snapshot {
             phase,
-            is_ready: phase != Phase::Starting && !lacks_config && (has_met_kubelet || listing.resources().is_empty()),
+            is_ready: phase != Phase::Starting && !lacks_config && is_served,
+            mode: self.mode(),
+            claims: self.saved.claims,
+            node_uid: self.shown.as_ref().and_then(|shown| shown.node.metadata.uid.clone()),
+            cuda_version: self.observed.inventory.cuda_version,
             driver_version: self.observed.inventory.driver_version.clone(),
             matches: self.matches(&devices),
             share_limit: self.share_limit(&devices),
@@ -37,6 +43,8 @@ impl NodeState {
             devices,
             problems,
             listing,
+            names_for_limits: self.names_for_limits(),
+            are_holders_known: self.allocations.are_all_known(),
             is_admitting: self.allocations.is_admitting,
         }
     }
@@ -46,7 +54,7 @@ impl NodeState {
         let Some(settings) = self.config.settings.as_ref().filter(|_| phase != Phase::Starting) else {
             return Layout::default();
         };
-        let mut layout = Layout::new(&self.saved.gpus, &self.config.options, settings);
+        let mut layout = self.bare_layout(settings);
         let mislabelled = self.shown.as_ref().map(|shown| labels::mislabelled(&layout.devices, &shown.node));
         for device in &mut layout.devices {
             self.add_condition(device, mislabelled.as_ref().unwrap_or(&BTreeSet::new()));
@@ -106,6 +114,7 @@ impl NodeState {
         device.fault_since = self.saved.records.fault(&device.gpu.uuid).map(|fault| fault.since);
         device.unavailable = self.why_unavailable(device, mislabelled);
         device.fault = self.faulty(device);
+        device.obstacle = self.saved.claims.and_then(|_| self.why_unpreparable(device));
         device.standing = self.standing(device);
     }
 

@@ -26,7 +26,7 @@ fn pod(object: &Value) -> Pod {
 }
 
 fn assignment(container: &str, id: &str) -> Assignment {
-    Assignment { device: DeviceId::parse(id).unwrap(), resource: GPU.into(), container: container.into() }
+    Assignment { device: DeviceId::parse(id).unwrap(), resource: GPU.into(), container: container.into(), share: None }
 }
 
 fn listed(name: &str, id: &str) -> ListedPod {

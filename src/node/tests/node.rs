@@ -70,6 +70,7 @@ pub fn allocation(pod: &str, id: &str) -> Allocation {
         resource: GPU.into(),
         holder: Holder { namespace: "ns".into(), pod: pod.into(), container: "main".into(), ..Holder::default() },
         pod_uid: Some(pod.into()),
+        share: None,
     }
 }
 

@@ -8,7 +8,12 @@ const QUARTER: &str = "gpuslot.io/share-20gb";
 
 fn answer_caps(node: &mut TestNode, failure: Option<&str>) {
     if let Some(needs) = node.state.cap_needs() {
-        let caps = Caps { answered: needs.caps, have_hooks: failure.is_none(), failure: failure.map(Into::into) };
+        let caps = Caps {
+            answered: needs.caps,
+            have_hooks: failure.is_none(),
+            failure: failure.map(Into::into),
+            ..Caps::default()
+        };
         node.apply(Input::Caps(caps));
     }
 }

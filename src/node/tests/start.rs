@@ -11,7 +11,7 @@ use crate::node::{HostRead, Input, NodeRequests, Registration, SavedState};
 const FROM_FOLDER: [&str; 2] = ["--config-dir=/configs", "--node-name=a"];
 
 fn node_chooses(label: &str) -> Input {
-    Input::Node(NodeRequests { config_label: label.into(), pause: None })
+    Input::Node(NodeRequests { config_label: label.into(), ..NodeRequests::default() })
 }
 
 fn remembering(label: &str) -> SavedState {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use kube::ResourceExt;
 
+use crate::api::dra::is_claimed;
 use crate::gpu::{DeviceId, Share};
 use crate::k8s::pod::{Container, Pod};
 use crate::k8s::workflow::Origin;
@@ -46,7 +47,8 @@ impl Census {
     pub fn of_pods<'a>(pods: impl Iterator<Item = &'a Pod>, allocations: &Allocations) -> Self {
         let facts = pods.filter(|pod| asks_for_devices(pod)).filter_map(|pod| Some((pod.uid()?, PodFacts::of(pod))));
         let mut census = Self(facts.collect());
-        for allocation in &allocations.all {
+        // A claim counts only once it has been prepared, which its booking tells.
+        for allocation in allocations.all.iter().filter(|allocation| !is_claimed(&allocation.resource)) {
             if let Some(pod) = allocation.pod_uid.as_ref().and_then(|uid| census.0.get_mut(uid)) {
                 pod.add(allocation);
             }
@@ -69,7 +71,8 @@ impl Census {
 /// Under any name, since a pod may have its GPUs from an earlier plugin.
 fn asks_for_devices(pod: &Pod) -> bool {
     let containers = pod.spec.init_containers.iter().chain(&pod.spec.containers);
-    containers.flat_map(|container| container.resources.requests.keys()).any(|resource| resource.contains('/'))
+    let mut resources = containers.flat_map(|container| container.resources.requests.keys());
+    resources.any(|resource| resource.contains('/')) || !pod.spec.resource_claims.is_empty()
 }
 
 impl PodFacts {

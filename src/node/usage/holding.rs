@@ -124,7 +124,9 @@ impl Holding {
     }
 
     pub(super) fn describe(&mut self, Place { card, gpu, .. }: &Place) {
-        self.task.share_mib = self.share.and_then(|share| gpu.size_of(share)).map(|mib| mib.0);
+        if let Some(share) = self.share {
+            self.task.share_mib = gpu.size_of(share).map(|mib| mib.0);
+        }
         self.task.model = card.model.clone();
         self.task.r#type = card.type_name();
         self.task.memory_mib = card.memory_mib.map(|mib| mib.0);

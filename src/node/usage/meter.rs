@@ -70,10 +70,12 @@ impl Meter {
     pub fn restore(&mut self, mut holdings: Vec<Holding>) {
         for holding in &mut holdings {
             // The runtime gives a container that died with its node the time of the next boot for its end.
+            let pod = self.pods.entry(holding.pod_key.clone()).or_default();
             if holding.boot_id != self.node.boot_id {
                 holding.end_at(holding.seen);
+                pod.is_from_earlier_boot = true;
             }
-            self.pods.entry(holding.pod_key.clone()).or_default().opened.insert(holding.task.container.clone());
+            pod.opened.insert(holding.task.container.clone());
         }
         self.holdings = holdings;
     }
@@ -229,8 +231,10 @@ impl Meter {
         let Some(pod) = self.pods.get(&holding.pod_key) else {
             return;
         };
-        let own_bookings = pod.bookings.iter().filter(|booking| booking.container == holding.task.container);
-        holding.usage_folders.extend(own_bookings.filter_map(|booking| booking.usage_folder.clone()));
+        for booking in pod.bookings.iter().filter(|booking| booking.container == holding.task.container) {
+            holding.usage_folders.extend(booking.usage_folder.clone());
+            holding.task.share_mib = booking.share.map(|size| size.0).or(holding.task.share_mib);
+        }
         let Some(facts) = &pod.facts else {
             return;
         };

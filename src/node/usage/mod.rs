@@ -4,7 +4,8 @@
 //! GPU, and each `Holding` takes its part of that once its holder is known. A holding that has ended becomes a `Task`.
 //!
 //! Three sources tell who holds what. A grant is our answer to Allocate, which has the time and no pod. A booking is
-//! kubelet's note of that answer, which has the pod's UID. The census has the pods as the API server shows them.
+//! kubelet's note of that answer, or our own of a claim, and has the pod's UID. The census has the pods
+//! as the API server shows them.
 
 mod census;
 mod holding;
@@ -39,7 +40,7 @@ pub enum Note {
     Census(Census),
 }
 
-/// One container's answer from Allocate.
+/// One container's answer from Allocate, or one request of a claim.
 pub struct Granted {
     pub devices: Vec<DeviceId>,
     pub at: Timestamp,

@@ -27,6 +27,8 @@ pub(super) struct PodState {
     pub missing: Option<Timestamp>,
     /// The containers that have or have had a holding.
     pub opened: BTreeSet<String>,
+    /// Those holdings ended with the node. A pod with a claim gets its GPUs again, and so new holdings.
+    pub is_from_earlier_boot: bool,
 }
 
 impl PodState {
@@ -34,6 +36,9 @@ impl PodState {
     pub fn claim_grants<'a>(&mut self, devices: impl IntoIterator<Item = &'a DeviceId>, handed_out: &mut HandedOut) {
         for at in devices.into_iter().filter_map(|device| handed_out.remove(device)) {
             self.granted.get_or_insert(at);
+            if std::mem::take(&mut self.is_from_earlier_boot) {
+                self.opened.clear();
+            }
         }
     }
 

@@ -110,6 +110,7 @@ impl Scene {
         self.meter.on_granted(&devices, self.now);
         let usage_folder = Some(format!("/run/{pod}-{container}").into());
         self.bookings.push(Booking {
+            share: None,
             pod_uid: format!("uid-{pod}"),
             container: container.into(),
             devices,
