@@ -1,6 +1,6 @@
 //! Telling our annotations of a pod apart.
 
-use crate::api::keys::{ACCELERATOR, CONTAINER, FOR_CONTAINER, GUARD, PLACEMENT, RESOLVED, RUN};
+use crate::api::keys::{ACCELERATOR, CLAIM, CONTAINER, FOR_CONTAINER, GUARD, PLACEMENT, RESOLVED, RUN};
 
 /// Whether its value is a `Request`.
 pub fn is_request(key: &str) -> bool {
@@ -14,7 +14,7 @@ pub fn is_users(key: &str) -> bool {
 
 /// One that a user or the webhook writes.
 pub fn is_known(key: &str) -> bool {
-    is_users(key) || [RESOLVED, PLACEMENT].contains(&key)
+    is_users(key) || [RESOLVED, PLACEMENT, CLAIM].contains(&key)
 }
 
 /// It is under our domain, and means nothing.

@@ -2,7 +2,7 @@
 //! cluster as in a small one.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::host::Host;
 use super::published::{self, PoolsError};
@@ -10,7 +10,7 @@ use crate::api::keys::{MODEL_LABEL, POOL_LABEL_PREFIX, RUN_LABEL, TYPE_LABEL_PRE
 use crate::api::nvidia_labels;
 use crate::api::pool::Pool;
 use crate::api::settings::Settings;
-use crate::gpu::{Card, GpuType, ResourceName, Share};
+use crate::gpu::{Card, GpuType, ResourceName, Share, Uuid};
 use crate::k8s::Labels;
 use crate::k8s::affinity::Selectable;
 use crate::k8s::node::Node;
@@ -41,10 +41,20 @@ pub struct Catalog {
     may_return: BTreeSet<String>,
     has_provider: bool,
     hosts: Vec<HostOffer>,
+    is_for_claims: bool,
+    /// Absent unless some node is in DRA mode.
+    sides: Option<Box<Sides>>,
+}
+
+/// A pod's GPUs come all by limits or all by a claim, so each kind of node is searched by itself.
+#[derive(Debug)]
+struct Sides {
+    for_limits: Catalog,
+    for_claims: Catalog,
 }
 
 /// A node that has GPUs, and what it offers.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct HostOffer {
     pub host: Arc<Host>,
     pub offer: Arc<NodeOffer>,
@@ -73,7 +83,11 @@ impl NodeOffer {
 
     fn with_pools(node: &Node, pools: Vec<Pool>) -> Self {
         let extended = node.status.capacity.keys().filter(|name| name.contains('/')).cloned();
-        let (resources, zeroed) = extended.partition(|name| node.capacity(name) >= 1.0);
+        // Kubelet lists what the device plugin had for five minutes more.
+        let is_given_up = |name: &str| pools.iter().any(|pool| pool.class().is_some()) && node.allocatable(name) < 1.0;
+        let (mut resources, zeroed): (BTreeSet<_>, _) =
+            extended.partition(|name| node.capacity(name) >= 1.0 && !is_given_up(name));
+        resources.extend(pools.iter().filter(|pool| pool.class().is_some()).map(|pool| pool.resource.to_string()));
         let mut flavor_labels = node.labels().clone();
         flavor_labels.retain(|key, _| is_flavor_label(key));
         let has_provider = !node.spec.provider_id.is_empty();
@@ -83,6 +97,14 @@ impl NodeOffer {
     /// Kubelet ignores a request for a resource that its node does not list.
     pub fn lists(&self, resource: &str) -> bool {
         self.resources.contains(resource) || self.zeroed.contains(resource)
+    }
+
+    pub fn has_outside_pools(&self, resource: &str) -> bool {
+        self.resources.contains(resource) && self.pool(resource).is_none()
+    }
+
+    pub fn is_for_claims(&self) -> bool {
+        self.pools.iter().any(|pool| pool.class().is_some())
     }
 
     pub fn pool(&self, resource: &str) -> Option<&Pool> {
@@ -100,6 +122,12 @@ impl HostOffer {
     pub fn of(node: &Node, settings: &Settings) -> Self {
         Self { host: Arc::new(Host::of(node)), offer: Arc::new(NodeOffer::of(node, settings)) }
     }
+
+    /// The pool and the card of this GPU, if a claim can have it here.
+    pub fn find(&self, uuid: &Uuid) -> Option<(&Pool, &Card)> {
+        let mut cards = self.offer.pools.iter().flat_map(|pool| pool.cards.iter().map(move |card| (pool, card)));
+        cards.nth(self.host.card_position(uuid)?).filter(|(pool, _)| pool.class().is_some())
+    }
 }
 
 impl Catalog {
@@ -112,6 +140,18 @@ impl Catalog {
 
     /// `offers` are those of all nodes, though one may stand for many that are alike.
     pub fn new<'a>(offers: impl Iterator<Item = &'a NodeOffer>, hosts: Vec<HostOffer>) -> Self {
+        let offers = Vec::from_iter(offers);
+        let side = |is_for_claims: bool| {
+            let is_in_it = |offer: &NodeOffer| offer.pools.is_empty() || offer.is_for_claims() == is_for_claims;
+            let hosts = hosts.iter().filter(|node| is_in_it(&node.offer)).cloned().collect();
+            Self { is_for_claims, ..Self::undivided(offers.iter().copied().filter(|offer| is_in_it(offer)), hosts) }
+        };
+        let has_claims = offers.iter().any(|offer| offer.is_for_claims());
+        let sides = has_claims.then(|| Box::new(Sides { for_limits: side(false), for_claims: side(true) }));
+        Self { sides, ..Self::undivided(offers.into_iter(), hosts) }
+    }
+
+    fn undivided<'a>(offers: impl Iterator<Item = &'a NodeOffer>, hosts: Vec<HostOffer>) -> Self {
         let mut catalog = Self { hosts, ..Self::default() };
         let mut distinct = BTreeSet::new();
         for offer in offers {
@@ -130,11 +170,25 @@ impl Catalog {
 
     fn note_resources(&mut self, offer: &NodeOffer) {
         self.resources.extend(offer.resources.iter().cloned());
-        self.outside_pools.extend(offer.resources.iter().filter(|name| offer.pool(name).is_none()).cloned());
+        self.outside_pools.extend(offer.resources.iter().filter(|name| offer.has_outside_pools(name)).cloned());
         // Where the node has pools, its plugin's names are known, and any other of NVIDIA's or of a share was given up.
         let is_plugins = |name: &str| nvidia_labels::is_gpu_resource(name) || Share::of_resource(name).is_some();
         let may_return = |name: &&String| offer.pools.is_empty() || !is_plugins(name);
         self.may_return.extend(offer.zeroed.iter().filter(may_return).cloned());
+    }
+
+    pub fn for_limits(&self) -> &Self {
+        self.sides.as_ref().map_or(self, |sides| &sides.for_limits)
+    }
+
+    pub fn for_claims(&self) -> &Self {
+        static NO_NODES: LazyLock<Catalog> = LazyLock::new(|| Catalog { is_for_claims: true, ..Catalog::default() });
+        self.sides.as_ref().map_or(&NO_NODES, |sides| &sides.for_claims)
+    }
+
+    /// Whether it is what `for_claims` gives.
+    pub fn is_for_claims(&self) -> bool {
+        self.is_for_claims
     }
 
     /// Each node that has GPUs.

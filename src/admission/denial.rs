@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use super::claim::MAX_DEVICES;
 use super::misfit::{GpuCounts, Misfit, in_words};
 use super::placement::{MAX_AFFINITY_GROWTH, MAX_TERMS};
 use super::request::{CountError, Memory, Request, RequestError};
-use crate::api::keys::{ACCELERATOR, CONTAINER};
-use crate::gpu::{Card, ResourceName, Share};
+use crate::api::keys::{ACCELERATOR, CONTAINER, MODE_LABEL};
+use crate::gpu::{Card, ResourceName, Share, Uuid};
 use crate::text::quoted;
 
 const MAX_LISTED: usize = 10;
@@ -33,6 +34,14 @@ pub enum Denial {
     TwoResources { container: String, first: String, second: String },
     #[error("container {} asks for {conflict}", quoted(.container))]
     NotOneShare { container: String, conflict: ShareConflict },
+    #[error("container {} asks for {count} GPUs and for one UUID; leave out the count", quoted(.container))]
+    SeveralByUuid { container: String, count: u32 },
+    #[error("the pod asks for {0} GPUs, and a claim holds at most {MAX_DEVICES}; ask for fewer")]
+    TooManyForClaim(u32),
+    #[error("its node {} is in DRA mode, and has no {resource}; ask for a type or for nvidia.com/gpu", quoted(.node))]
+    NoSuchLimit { node: String, resource: ResourceName },
+    #[error("cannot make the ResourceClaimTemplate {name}, without which the pod would get no GPU: {cause}")]
+    NoTemplate { name: String, cause: String },
     #[error("container {} asks for {}: {cause}", quoted(.container), quoted(.resource))]
     UnusableCount { container: String, resource: String, cause: CountError },
     #[error(
@@ -125,6 +134,11 @@ pub enum Shortfall {
         with_count(.request, *.most)
     )]
     TooFew { request: Request, most: u32 },
+    #[error(
+        "no node in DRA mode has {0}; `gpuslot status -o wide` lists the UUIDs, and the label {MODE_LABEL}=dra puts a node \
+         in that mode"
+    )]
+    UnknownUuid(Uuid),
     #[error("no node offers {0}; `gpuslot status` lists the cluster's GPUs")]
     NotOffered(ResourceName),
     #[error(

@@ -6,6 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::core::v1::Toleration;
 
 use super::catalog::{Catalog, HostOffer};
+use super::claim::{Claim, Wanted};
+use super::claim_fit::{self, Lack};
 use super::misfit::{GpuCounts, Misfit};
 use super::placement::Placement;
 use super::platforms::is_virtual_machine;
@@ -27,6 +29,8 @@ pub struct Needs<'a> {
     largest_ask: u32,
     /// The resources by which it asks for other plugins' GPUs.
     pub foreign: BTreeSet<&'a str>,
+    /// The requests of its claim, which say more than `counts` do.
+    pub claimed: Vec<Wanted>,
     /// What admission is about to add to its affinity.
     type_terms: &'a [Term],
     affinity: Selection<'a>,
@@ -40,6 +44,8 @@ pub struct Needs<'a> {
 pub enum Obstacle {
     #[display("no {_0}")]
     NoResource(String),
+    #[display("no GPU that its claim asks for")]
+    NotClaimable,
     #[display("fewer than {count} of {resource}")]
     TooFew { resource: String, count: u32 },
     #[display("another GPU type")]
@@ -68,7 +74,7 @@ impl<'a> Needs<'a> {
     /// Of a pod that has been through admission.
     pub fn of(pod: &'a PodTemplate, site: &Site) -> Self {
         let needs = Self::with_resources(pod, |position| pod.container(position).resources.as_ref(), site);
-        Self { foreign: foreign_gpus(pod, site), ..needs }
+        Self { foreign: foreign_gpus(pod, site), ..needs.with_claim(pod.claim()) }
     }
 
     /// Of a pod whose containers are to have these resources.
@@ -99,6 +105,7 @@ impl<'a> Needs<'a> {
             counts: demands.into_iter().map(|(resource, demand)| (resource.into(), demand.peak() as u32)).collect(),
             largest_ask: holdings.iter().map(|holding| holding.count).max().unwrap_or(0),
             foreign: BTreeSet::new(),
+            claimed: Vec::new(),
             type_terms: &[],
             // Most pods ask for no GPU, and their affinity is not worth reading.
             affinity: Selection::new(None, if holdings.is_empty() { &[] } else { spec.required_terms() }),
@@ -106,6 +113,19 @@ impl<'a> Needs<'a> {
             node_name: &spec.node_name,
             tolerations: spec.tolerations.clone(),
         }
+    }
+
+    /// A claim holds all its requests at once, whichever containers run.
+    pub fn with_claim(mut self, claim: Option<Claim>) -> Self {
+        self.claimed = claim.map(|claim| claim.requests).unwrap_or_default();
+        for request in &self.claimed {
+            self.counts.remove(request.class.resource().as_str());
+        }
+        for request in &self.claimed {
+            let count = self.counts.entry(request.class.resource().to_string()).or_default();
+            *count = count.saturating_add(request.count);
+        }
+        self
     }
 
     /// What it will need once the placement is added. Its own selector's keys win.
@@ -119,7 +139,8 @@ impl<'a> Needs<'a> {
     }
 
     /// The first thing that keeps the pod off this node, however idle it is.
-    pub fn obstacle(&self, HostOffer { host, offer }: &HostOffer) -> Option<Obstacle> {
+    pub fn obstacle(&self, node: &HostOffer) -> Option<Obstacle> {
+        let HostOffer { host, offer } = node;
         for (resource, &count) in &self.counts {
             let Some(pool) = offer.pool(resource) else {
                 return Some(Obstacle::NoResource(resource.clone()));
@@ -127,6 +148,13 @@ impl<'a> Needs<'a> {
             if pool.count < count {
                 return Some(Obstacle::TooFew { resource: resource.clone(), count });
             }
+        }
+        match claim_fit::lack(&self.claimed, node) {
+            Some(Lack::NoSuchCard) => return Some(Obstacle::NotClaimable),
+            Some(Lack::TooFew { class, count }) => {
+                return Some(Obstacle::TooFew { resource: class.resource().to_string(), count });
+            }
+            None => {}
         }
         if !self.type_terms.is_empty() && !self.type_terms.iter().any(|term| term.selects(host.as_ref())) {
             return Some(Obstacle::OtherType);
@@ -137,12 +165,13 @@ impl<'a> Needs<'a> {
         if !self.node_selector.iter().all(|(key, value)| host.has_label(key, value)) {
             return Some(Obstacle::NotSelected);
         }
-        if self.node_name.is_empty() {
-            if let Some(taint) = taints::untolerated(&host.taints, &self.tolerations) {
-                return Some(Obstacle::Taint(taint.key.clone()));
-            }
-        } else if self.node_name != host.node_name() {
+        if !self.node_name.is_empty() && self.node_name != host.node_name() {
             return Some(Obstacle::NotNamed);
+        }
+        // A pod with a claim goes through the scheduler, even if it names its node.
+        let is_scheduled = self.node_name.is_empty() || !self.claimed.is_empty();
+        if is_scheduled && let Some(taint) = taints::untolerated(&host.taints, &self.tolerations) {
+            return Some(Obstacle::Taint(taint.key.clone()));
         }
         let away = self.counts.keys().find(|resource| !offer.resources.contains(*resource))?;
         Some(Obstacle::Away(away.clone()))
@@ -204,6 +233,7 @@ impl<'a> Needs<'a> {
         let (nodes, counts) = (some_of(&names), self.counts.clone());
         Some(match nearest {
             Obstacle::NoResource(_) | Obstacle::TooFew { .. } => Misfit::NotTogether(counts),
+            Obstacle::NotClaimable => Misfit::NotClaimable,
             Obstacle::OtherType => Misfit::Unlabelled(counts),
             Obstacle::OutsideAffinity => Misfit::Excluded { field: "node affinity", counts, nodes },
             Obstacle::NotSelected => Misfit::Excluded { field: "nodeSelector", counts, nodes },

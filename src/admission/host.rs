@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use k8s_openapi::api::core::v1::Taint;
 
+use super::published;
 use crate::k8s::affinity::Selectable;
 use crate::k8s::node::Node;
 use crate::k8s::taints;
@@ -16,6 +17,8 @@ pub struct Host {
     labels: Vec<(u64, u64)>,
     /// The hash of each key whose value is a number, and that number, sorted.
     numbers: Vec<(u64, i64)>,
+    /// In DRA mode: the hash of each GPU's UUID, and the position of its card among those of the pools, sorted.
+    cards: Vec<(u64, usize)>,
     /// Only the permanent ones.
     pub taints: Vec<Taint>,
 }
@@ -27,11 +30,17 @@ impl Host {
             name: node.name().into(),
             labels: node.labels().iter().map(|(key, value)| (hash_of(key), hash_of(value))).collect(),
             numbers: node.labels().iter().filter_map(as_number).collect(),
+            cards: published::uuids(node).iter().map(|(uuid, position)| (hash_of(uuid), *position)).collect(),
             taints: node.spec.taints.iter().filter(|taint| taints::is_permanent(taint)).cloned().collect(),
         };
         host.labels.sort_unstable();
         host.numbers.sort_unstable();
+        host.cards.sort_unstable();
         host
+    }
+
+    pub fn card_position(&self, uuid: &str) -> Option<usize> {
+        look_up(&self.cards, uuid)
     }
 }
 

@@ -21,6 +21,8 @@ pub enum Misfit {
     TooFewTogether { resource: String, count: u32, most: u32 },
     #[error("a pod runs on one node, and no node has {}; put its containers in separate pods", in_words(.0))]
     NotTogether(GpuCounts),
+    #[error("no node in DRA mode has all the GPUs that its claim asks for; `gpuslot status` lists the cluster's")]
+    NotClaimable,
     #[error("no node with {} is labelled with its GPU type; run `gpuslot doctor`", in_words(.0))]
     Unlabelled(GpuCounts),
     #[error("its {field} excludes every node that can give it {} ({nodes}); change or remove that", in_words(.counts))]

@@ -10,12 +10,17 @@
 //! | `plan` | Every change: resources, placement, the guard, wrapped commands and annotations |
 //! | `emit` | The plan as a JSON patch. It decides nothing |
 //!
+//! The middle stages take a GPU that is had by a claim for a limit on a resource such as `gpuslot.io/gpu-claim`. It is
+//! read so from the pod, and becomes a claim again in the plan's last step.
+//!
 //! `review` joins them. `preview` follows an object down to its pods, as the cluster's controllers would,
 //! and `advice` turns what that finds into warnings.
 
 pub mod advice;
 pub mod annotations;
 pub mod catalog;
+pub mod claim;
+mod claim_fit;
 mod daemon_set;
 pub mod denial;
 mod emit;

@@ -2,9 +2,9 @@
 //!
 //! They end up in the affinity of pods all over the cluster, so no node may choose what goes there.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::api::keys::POOLS_ANNOTATION;
+use crate::api::keys::{POOLS_ANNOTATION, UUIDS_ANNOTATION};
 use crate::api::pool::Pool;
 use crate::gpu::ResourceName;
 use crate::k8s::node::Node;
@@ -34,6 +34,11 @@ pub fn pools(node: &Node) -> Result<Option<Vec<Pool>>, PoolsError> {
     node.annotation(POOLS_ANNOTATION).map(parse).transpose().map_err(PoolsError)
 }
 
+/// For each GPU that a claim can have, the position of its card among those of the pools. What cannot be read is none.
+pub fn uuids(node: &Node) -> BTreeMap<String, usize> {
+    node.annotation(UUIDS_ANNOTATION).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
 fn parse(text: &str) -> Result<Vec<Pool>, Fault> {
     let written: Vec<Pool> = serde_json::from_str(text).map_err(|error| Fault::Unreadable(error.to_string()))?;
     let mut resources = BTreeSet::new();
@@ -46,7 +51,7 @@ fn parse(text: &str) -> Result<Vec<Pool>, Fault> {
             return Err(Fault::Repeated(pool.resource));
         }
         resources.insert(pool.resource.clone());
-        pools.push(Pool::new(pool.resource, pool.cards, pool.count, pool.shared));
+        pools.push(Pool { counts: pool.counts, ..Pool::new(pool.resource, pool.cards, pool.count, pool.shared) });
     }
     Ok(pools)
 }

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::request::{CountError, whole_number};
 use super::site::Site;
 use super::template::Amount;
+use crate::api::dra::is_claimed;
 use crate::api::nvidia_labels;
 use crate::gpu::{DEFAULT_RESOURCE, GpuType, Product, ResourceName, Share};
 
@@ -68,6 +69,7 @@ fn is_served(name: &str, site: &Site) -> bool {
         || site.settings.gpu_resources.iter().any(|named| named.name == *name)
         || site.policy.declares_resource(name)
         || Share::of_resource(name).is_some()
+        || is_claimed(name)
         || site.catalog.pools().any(|pool| pool.resource == *name)
         // On a site that has chosen another name, nvidia.com/gpu is a mistake to repair.
         || (name != DEFAULT_RESOURCE && nvidia_labels::is_gpu_resource(name))

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use json_patch::Patch;
 
+use super::claim::Claim;
 use super::denial::Denial;
 use super::emit::emit;
 use super::limits;
@@ -46,6 +47,9 @@ pub fn admit(workload: &Workload, operation: &Operation, context: &Context, site
         if let Some(group) = workload.ray_group_of(template) {
             plan.ray_gpus = plan::ray_gpus(&plan, template, group, stored, site);
         }
+        if !matches!(operation, Operation::AddEphemeralContainers { .. }) {
+            plan::add_claim(&mut plan, template, workload.kind.is_pod() && stored.is_some())?;
+        }
         limits::check_affinity(&plan.placement, template)?;
         let operations = emit(&plan, template, workload);
         if workload.templates.len() > 1 {
@@ -80,6 +84,11 @@ fn plan_for(
 }
 
 impl Admitted {
+    /// By the name of its template, which must exist before a pod can start.
+    pub fn claims(&self) -> BTreeMap<String, &Claim> {
+        self.plans.iter().filter_map(|plan| plan.claim.as_ref()).map(|claim| (claim.template_name(), claim)).collect()
+    }
+
     pub fn warnings(&self) -> impl Iterator<Item = &Warning> {
         let of_templates = self.plans.iter().flat_map(|plan| plan.warnings.iter());
         self.own_warnings.iter().chain(of_templates).take(MAX_WARNINGS)

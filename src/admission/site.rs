@@ -29,6 +29,16 @@ pub struct Context<'a> {
 }
 
 impl Site<'_> {
+    /// With only the nodes whose GPUs are had by a limit.
+    pub fn for_limits(&self) -> Self {
+        Self { catalog: self.catalog.for_limits(), ..*self }
+    }
+
+    /// With only the nodes in DRA mode.
+    pub fn for_claims(&self) -> Self {
+        Self { catalog: self.catalog.for_claims(), ..*self }
+    }
+
     /// Whether the policy declares this type, or some node has it.
     pub fn knows(&self, gpu_type: &GpuType) -> bool {
         gpu_type.is_any() || self.policy.declares(gpu_type) || self.catalog.has_type(gpu_type)

@@ -102,7 +102,7 @@ pub enum PrivilegedRemedy {
 }
 
 /// Distinct warnings, and no more than the API server keeps.
-#[derive(Debug, Default, derive_more::Deref, derive_more::IntoIterator)]
+#[derive(Clone, Debug, Default, derive_more::Deref, derive_more::IntoIterator)]
 pub struct Warnings(Vec<Warning>);
 
 impl Warnings {

@@ -10,6 +10,7 @@ mod review;
 mod rotation;
 mod routes;
 mod serving;
+mod templates;
 mod uploads;
 
 use std::path::PathBuf;
@@ -66,6 +67,7 @@ pub struct Arguments {
 
 /// What the routes read, and the background tasks keep up to date.
 struct Webhook {
+    client: Client,
     facts: Facts,
     serving: Arc<Serving>,
     metrics: Metrics,
@@ -88,6 +90,7 @@ async fn serve(arguments: &Arguments) -> Result<()> {
     let stop_signal = daemon::stop_signal()?;
     let client = daemon::client().await.context("cannot find the API server; run in a pod, or set KUBECONFIG")?;
     let webhook = Arc::new(Webhook {
+        client: client.clone(),
         facts: Facts::default(),
         serving: Arc::default(),
         metrics: Metrics::new(),

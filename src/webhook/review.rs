@@ -11,6 +11,7 @@ use crate::admission::kinds::Kind;
 use crate::admission::workload::{Part, Unreadable, Workload};
 use crate::admission::{Admitted, Context, Operation, Site, admit, limits};
 use crate::api::settings::GuardMode;
+use crate::k8s::dra::ResourceClaimTemplate;
 use crate::text::quoted;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,6 +49,8 @@ struct Request<'a> {
     namespace: String,
     #[serde(default)]
     name: String,
+    #[serde(default)]
+    dry_run: bool,
     #[serde(default)]
     user_info: User,
     #[serde(borrow)]
@@ -110,6 +113,17 @@ impl Outcome {
     }
 }
 
+/// An answer, and what must exist before it is sent.
+pub struct Reviewed {
+    pub outcome: Outcome,
+    pub json: Vec<u8>,
+    pub namespace: String,
+    /// None for a dry run.
+    pub templates: Vec<ResourceClaimTemplate>,
+    uid: String,
+    name: String,
+}
+
 /// A request, as admission takes it.
 struct Change {
     workload: Workload,
@@ -117,11 +131,7 @@ struct Change {
 }
 
 /// `guard_mode` gives the mode of a namespace. What is none of admission's business is allowed as it is.
-pub fn answer(
-    body: &[u8],
-    site: &Site,
-    guard_mode: impl FnOnce(&str) -> GuardMode,
-) -> Result<(Outcome, Vec<u8>), ReviewError> {
+pub fn answer(body: &[u8], site: &Site, guard_mode: impl FnOnce(&str) -> GuardMode) -> Result<Reviewed, ReviewError> {
     let Review { request } = serde_json::from_slice(body)?;
     let context = Context {
         namespace: &request.namespace,
@@ -129,15 +139,30 @@ pub fn answer(
         guard: guard_mode(&request.namespace),
     };
     let verdict = request.verdict(&context, site)?;
-    let response = match verdict {
-        Ok(admitted) => Response::allowing(request.uid, &admitted)?,
-        Err(denial) => {
-            let cause = denial.to_string();
-            info!(namespace = %quoted(&request.namespace), name = %quoted(&request.name), cause, "denied");
-            Response::denying(request.uid, &denial)
+    let Request { uid, namespace, name, dry_run, .. } = request;
+    let mut reviewed =
+        Reviewed { outcome: Outcome::Denied, json: Vec::new(), templates: Vec::new(), namespace, uid, name };
+    match verdict {
+        Ok(admitted) => {
+            let response = Response::allowing(reviewed.uid.clone(), &admitted)?;
+            reviewed.outcome = response.outcome();
+            reviewed.json = response.into_json()?;
+            for claim in admitted.claims().values().filter(|_| !dry_run) {
+                reviewed.templates.push(serde_json::from_value(claim.template())?);
+            }
         }
-    };
-    Ok((response.outcome(), response.into_json()?))
+        Err(denial) => reviewed.deny(&denial),
+    }
+    Ok(reviewed)
+}
+
+impl Reviewed {
+    pub fn deny(&mut self, denial: &Denial) {
+        let cause = denial.to_string();
+        info!(namespace = %quoted(&self.namespace), name = %quoted(&self.name), cause, "denied");
+        self.outcome = Outcome::Denied;
+        self.json = Response::denying(self.uid.clone(), denial).into_json().expect("it has only text and numbers");
+    }
 }
 
 /// The denial of a review that is over `max_bytes`. JSON takes six bytes for a `<`, so an object that the API server

@@ -11,9 +11,9 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 
-use super::review::{self, Outcome};
-use super::uploads::{MAX_BODY, MAX_SMALL_BODY, UploadError};
-use super::{Webhook, heap};
+use super::review::{self, Outcome, Reviewed};
+use super::uploads::{MAX_BODY, MAX_SMALL_BODY, Upload, UploadError};
+use super::{Webhook, heap, templates};
 use crate::admission::Site;
 use crate::api::settings::GuardMode;
 
@@ -84,18 +84,34 @@ async fn receive_and_answer(
         }
         received => received?,
     };
+    let (mut reviewed, time_taken) = judge_upload(webhook, upload, forced_mode).await?;
+    for template in std::mem::take(&mut reviewed.templates) {
+        if let Err(denial) = templates::ensure(&webhook.client, &reviewed.namespace, &template).await {
+            reviewed.deny(&denial);
+            break;
+        }
+    }
+    webhook.metrics.count(reviewed.outcome, time_taken);
+    Ok(reviewed.json)
+}
+
+async fn judge_upload(
+    webhook: &Arc<Webhook>,
+    upload: Upload,
+    forced_mode: Option<GuardMode>,
+) -> Result<(Reviewed, Duration), Fault> {
     if !upload.is_large() {
-        let json = answer(webhook, &upload.bytes, forced_mode)?;
-        if json.len() > MAX_SMALL_BODY {
+        let (reviewed, time_taken) = judge(webhook, &upload.bytes, forced_mode)?;
+        if reviewed.json.len() > MAX_SMALL_BODY {
             heap::trim();
         }
-        return Ok(json);
+        return Ok((reviewed, time_taken));
     }
     // On a thread of its own, so that small reviews do not wait for it.
     let turn = webhook.large_review.clone().lock_owned().await;
     let webhook = webhook.clone();
     let work = tokio::task::spawn_blocking(move || {
-        let answered = answer(&webhook, &upload.bytes, forced_mode);
+        let answered = judge(&webhook, &upload.bytes, forced_mode);
         drop(upload);
         heap::trim();
         drop(turn);
@@ -104,8 +120,8 @@ async fn receive_and_answer(
     work.await.expect("a review does not panic")
 }
 
-/// Answers from memory, and counts the outcome.
-fn answer(webhook: &Webhook, body: &[u8], forced_mode: Option<GuardMode>) -> Result<Vec<u8>, Fault> {
+/// Decides from memory, and tells how long that took.
+fn judge(webhook: &Webhook, body: &[u8], forced_mode: Option<GuardMode>) -> Result<(Reviewed, Duration), Fault> {
     let started = Instant::now();
     let catalog = webhook.facts.catalog.borrow().clone().ok_or(Fault::Starting)?;
     let rules = webhook.facts.rules.borrow().clone().ok_or(Fault::Starting)?;
@@ -117,10 +133,7 @@ fn answer(webhook: &Webhook, body: &[u8], forced_mode: Option<GuardMode>) -> Res
         forced_mode.or(labelled_mode).unwrap_or(rules.settings.guard)
     };
     match review::answer(body, &site, guard_mode) {
-        Ok((outcome, json)) => {
-            webhook.metrics.count(outcome, started.elapsed());
-            Ok(json)
-        }
+        Ok(reviewed) => Ok((reviewed, started.elapsed())),
         Err(cause) => {
             webhook.metrics.count(Outcome::Malformed, started.elapsed());
             Err(Fault::Malformed(cause.to_string()))

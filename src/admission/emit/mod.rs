@@ -2,6 +2,7 @@
 //!
 //! The patch touches only leaves, so fields that we know nothing of survive.
 
+mod claim;
 mod operations;
 mod packing;
 mod train_job;
@@ -17,7 +18,8 @@ use super::plan::{CommandField, ContainerPlan, EnvChange, Plan};
 use super::template::{Container, Metadata, PodSpec, PodTemplate, Position, Quantities, Resources, Variable};
 use super::workload::{RayGroup, Workload};
 use crate::api::RUN_PATH;
-use crate::api::keys::PACKED_LABEL;
+use crate::api::dra::is_claimed;
+use crate::api::keys::{CLAIM, PACKED_LABEL};
 use crate::k8s::Labels;
 use crate::k8s::affinity::Term;
 use operations::Operations;
@@ -53,13 +55,21 @@ fn emit_template(plan: &Plan, pod: &PodTemplate) -> Vec<PatchOperation> {
     emit_metadata(&mut patch, root.with_trailing_token("metadata"), plan, pod.metadata.as_ref());
     let spec = root.with_trailing_token("spec");
     for (&position, container_plan) in &plan.containers {
-        let (list, index) = match position {
-            Position::App(index) => ("containers", index),
-            Position::Init(index) => ("initContainers", index),
-            Position::Ephemeral(index) => ("ephemeralContainers", index),
-        };
-        let path = spec.with_trailing_token(list).with_trailing_token(index);
-        emit_container(&mut patch, &path, container_plan, pod.container(position));
+        emit_container(&mut patch, &container_path(&spec, position), container_plan, pod.container(position));
+    }
+    if plan.claim.is_some() || plan.removed_annotations.iter().any(|key| key == CLAIM) {
+        claim::emit_for_pod(&mut patch, &spec, plan.claim.as_ref(), &pod.spec);
+        for position in pod.positions() {
+            claim::emit_for_container(
+                &mut patch,
+                &container_path(&spec, position),
+                plan.claim.as_ref(),
+                pod.container(position),
+            );
+        }
+    }
+    if plan.removes_node_name {
+        patch.remove(spec.with_trailing_token("nodeName"));
     }
     let mut present = Cow::Borrowed(&pod.spec);
     if plan.removes_affinity {
@@ -77,6 +87,15 @@ fn emit_template(plan: &Plan, pod: &PodTemplate) -> Vec<PatchOperation> {
         packing::emit(&mut patch, &spec.with_trailing_token("affinity"), packing, affinity.as_ref());
     }
     patch.into_vec()
+}
+
+fn container_path(spec: &PointerBuf, position: Position) -> PointerBuf {
+    let (list, index) = match position {
+        Position::App(index) => ("containers", index),
+        Position::Init(index) => ("initContainers", index),
+        Position::Ephemeral(index) => ("ephemeralContainers", index),
+    };
+    spec.with_trailing_token(list).with_trailing_token(index)
 }
 
 fn emit_metadata(patch: &mut Operations, path: PointerBuf, plan: &Plan, present: Option<&Metadata>) {
@@ -118,18 +137,20 @@ fn emit_resources(patch: &mut Operations, path: PointerBuf, wanted: &Resources, 
     if present.is_none() {
         patch.add(path.clone(), json!({}));
     }
-    let present = present.unwrap_or(&none);
+    let present = present.unwrap_or(&none).as_written();
     emit_quantities(patch, &path.with_trailing_token("limits"), &wanted.limits, &present.limits);
     emit_quantities(patch, &path.with_trailing_token("requests"), &wanted.requests, &present.requests);
 }
 
 fn emit_quantities(patch: &mut Operations, path: &PointerBuf, wanted: &Quantities, present: &Quantities) {
+    let mut wanted = wanted.clone();
+    wanted.retain(|name, _| !is_claimed(name));
     for name in present.keys() {
         if !wanted.contains_key(name) {
             patch.remove(path.with_trailing_token(name));
         }
     }
-    patch.insert_all(path, present, wanted);
+    patch.insert_all(path, present, &wanted);
 }
 
 fn emit_env(patch: &mut Operations, path: &PointerBuf, change: &EnvChange, present: &[Variable]) {

@@ -1,13 +1,17 @@
 //! One container's request, merged from its annotation and its own resources.
 
+use std::collections::BTreeSet;
+
 use super::annotated::Annotated;
 use super::engine_affinity::EngineAffinity;
 use super::gpu_resources::{Entry, GpuResources, Meaning};
 use crate::admission::denial::{Denial, ShareConflict};
-use crate::admission::request::Request;
+use crate::admission::request::{Memory, Request};
+use crate::admission::site::Site;
 use crate::admission::source::Source;
 use crate::admission::template::{PodTemplate, Position};
-use crate::gpu::{ResourceName, Share};
+use crate::api::dra::{Class, is_claimed};
+use crate::gpu::{GpuType, ResourceName, Share};
 use crate::k8s::demand::Role;
 
 /// A container that asks for at least one GPU.
@@ -63,6 +67,9 @@ impl Ask {
             ask.fill_from(entry)?;
         }
         ask.request.count = Some(ask.count());
+        if ask.request.uuid.is_some() && ask.count() > 1 {
+            return Err(Denial::SeveralByUuid { count: ask.count(), container: ask.container });
+        }
         if let (Some(share), Some(foreign)) = (ask.own_share(), &resources.foreign) {
             return Err(Denial::two_resources(container, &share.resource(), foreign));
         }
@@ -101,14 +108,39 @@ impl Ask {
 
     /// The container's own choice of a special resource, where the request leaves that open.
     pub fn chosen_resource(&self, default: &ResourceName) -> Option<&ResourceName> {
-        self.own_resource.as_ref().filter(|own| *own != default && self.keeps_own_resource())
+        self.own_resource.as_ref().filter(|own| *own != default && !is_claimed(own) && self.keeps_own_resource())
     }
 
     /// A share's name says how much memory it has, so an annotation that says so too wins over it.
     fn keeps_own_resource(&self) -> bool {
         let resizes_share =
             self.request.share.is_some() || (self.own_share().is_some() && self.request.memory.is_some());
-        self.request.types.is_empty() && self.request.shared.is_none() && !resizes_share
+        self.request.types.is_empty() && self.request.shared.is_none() && self.request.uuid.is_none() && !resizes_share
+    }
+
+    /// As it is put to the nodes that have a device plugin.
+    pub(super) fn restate_for_limits(&mut self, Site { settings, .. }: &Site) {
+        if self.own_resource.as_ref().is_some_and(|own| is_claimed(own)) {
+            self.own_resource = Some(settings.resource.clone());
+        }
+    }
+
+    /// As it is put to the nodes in DRA mode. They have no special resources, so the request must say what one means.
+    pub(super) fn restate_for_claims(&mut self, site: &Site) {
+        if let Some(name) = self.chosen_resource(&site.settings.resource).cloned() {
+            let source = Source::Container(name.to_string());
+            if let Some(share) = Share::of_resource(&name) {
+                self.request.share = Some(Memory::AsSold(share.gb));
+                self.share_source = Some(source);
+            } else if let Some(types) = types_under(&name, site) {
+                self.request.types = types;
+                self.type_source = source;
+            } else {
+                return;
+            }
+            self.needs_repair = true;
+        }
+        self.own_resource = self.own_resource.take().map(|_| Class::Gpu.resource());
     }
 
     /// A type of its own wins.
@@ -158,4 +190,16 @@ impl Ask {
         self.needs_repair = !entry.is_valid;
         Ok(())
     }
+}
+
+/// Those that a device plugin offers under this name. `None` if the name tells of no type.
+fn types_under(resource: &ResourceName, Site { settings, policy, .. }: &Site) -> Option<Vec<GpuType>> {
+    if let Some(profile) = resource.strip_prefix("nvidia.com/mig-") {
+        return Some(vec![profile.parse().ok()?]);
+    }
+    let named = settings.gpu_resources.iter().filter(|named| named.name == *resource).flat_map(|named| &named.types);
+    let is_under_it =
+        |name: &&GpuType| policy.alternatives(name).iter().all(|one| one.resource.as_ref() == Some(resource));
+    let types = BTreeSet::from_iter(named.chain(policy.type_names().filter(is_under_it)).cloned());
+    (!types.is_empty()).then(|| types.into_iter().collect())
 }

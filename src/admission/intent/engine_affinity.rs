@@ -18,6 +18,7 @@ const FLYTES_SLICE_LABEL: &str = "k8s.amazonaws.com/gpu-partition-size";
 const TOILS_TYPE_LABEL: &str = "accelerator";
 
 /// A pod's required node affinity, taken apart.
+#[derive(Clone)]
 pub struct EngineAffinity {
     pub label: &'static str,
     pub types: Vec<GpuType>,

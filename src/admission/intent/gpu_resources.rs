@@ -14,7 +14,7 @@ use crate::gpu::{GpuType, ResourceName};
 
 pub type ResourcesByContainer = BTreeMap<Position, GpuResources>;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct GpuResources {
     /// Those that are ours to translate.
     pub entries: Vec<Entry>,
@@ -25,7 +25,7 @@ pub struct GpuResources {
 }
 
 /// One GPU entry of a container's resources.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Entry {
     /// As it is written.
     pub name: String,
@@ -40,7 +40,7 @@ pub struct Entry {
     pub is_default: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Meaning {
     Resource(ResourceName),
     Type(GpuType),

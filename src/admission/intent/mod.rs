@@ -26,6 +26,7 @@ pub use engine_affinity::EngineAffinity;
 use gpu_resources::{GpuResources, ResourcesByContainer};
 use limit_range::Defaults;
 
+#[derive(Clone)]
 pub struct Intent<'a> {
     pub pod: &'a PodTemplate,
     pub engine: Option<Engine>,
@@ -42,12 +43,14 @@ pub struct Intent<'a> {
     main_container: Option<Position>,
 }
 
+#[derive(Clone)]
 pub struct ContainerIntent {
     pub position: Position,
     pub resources: GpuResources,
     pub wants: Wants,
 }
 
+#[derive(Clone)]
 pub enum Wants {
     Gpus(Box<Ask>),
     /// The annotation with this key asks for no GPU.
@@ -128,16 +131,30 @@ impl Intent<'_> {
             return;
         }
         // An autoscaler may have a pool with that label, and no node of it up.
-        let can_be_met = |ask: &Ask| resolve(&ask.with_type_of(&affinity).request, None, site).is_ok();
+        let can_be_met = |ask: &Ask| {
+            let request = ask.with_type_of(&affinity).request;
+            [site.for_limits(), site.for_claims()].iter().any(|side| resolve(&request, None, side).is_ok())
+        };
         if !site.has_all_its_nodes() && !self.asks().all(can_be_met) {
             return;
         }
+        self.change_asks(|ask| *ask = ask.with_type_of(&affinity));
+        self.engine_affinity = Some(affinity);
+    }
+
+    /// As it is put to these nodes, which are all in one mode.
+    pub fn restated_for(mut self, side: &Site) -> Self {
+        let restate = if side.catalog.is_for_claims() { Ask::restate_for_claims } else { Ask::restate_for_limits };
+        self.change_asks(|ask| restate(ask, side));
+        self
+    }
+
+    fn change_asks(&mut self, change: impl Fn(&mut Ask)) {
         for container in &mut self.containers {
             if let Wants::Gpus(ask) = &mut container.wants {
-                **ask = ask.with_type_of(&affinity);
+                change(ask);
             }
         }
-        self.engine_affinity = Some(affinity);
     }
 
     /// The pod's, less an affinity that names a type.

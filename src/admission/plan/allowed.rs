@@ -1,5 +1,6 @@
 //! Holding a request to the types that the site's policy allows.
 
+use crate::admission::claim::{Wanted, WantedByContainer};
 use crate::admission::denial::{Denial, NotAllowed};
 use crate::admission::engines::is_task;
 use crate::admission::fit::Needs;
@@ -7,9 +8,10 @@ use crate::admission::intent::{Ask, Intent};
 use crate::admission::placement::Placement;
 use crate::admission::policy::{FromRule, WhenNoNodeFits};
 use crate::admission::request::Request;
-use crate::admission::resolve::{Resolution, awaited, resolve};
+use crate::admission::resolve::{Resolution, awaited, resolve, resolve_class};
 use crate::admission::site::Site;
 use crate::admission::source::Source;
+use crate::api::dra::is_claimed;
 use crate::gpu::{GpuType, ResourceName};
 
 pub type Allowed<'a> = FromRule<&'a [GpuType]>;
@@ -62,12 +64,48 @@ pub fn resolve_any<'a>(
 /// What keeps a pod whose resources are settled on the allowed types. It is empty if the pod can reach no other.
 pub fn confinement(needs: &Needs, allowed: Allowed, site: &Site) -> Result<Placement, NotAllowed> {
     let mut placement = Placement::default();
-    for name in needs.counts.keys() {
+    for name in needs.counts.keys().filter(|name| !is_claimed(name)) {
         let resolution = name.parse().ok().and_then(|resource| allowed_nodes(&resource, allowed, site));
         let terms = resolution.ok_or_else(|| refusal(name.clone(), allowed))?.terms;
         let mut others = site.catalog.hosts().iter().filter(|node| !terms.iter().any(|term| term.selects(&*node.host)));
         if !site.has_all_its_nodes() || !needs.can_be_judged(site.catalog) || others.any(|node| needs.could_use(node)) {
             placement.require(&terms);
+        }
+    }
+    Ok(placement)
+}
+
+/// Keeps a claim that is settled to the allowed cards. Returns what else its pod needs for that.
+pub fn confine_claim(claimed: &mut WantedByContainer, allowed: Allowed, site: &Site) -> Result<Placement, NotAllowed> {
+    let request = Request { types: allowed.value.to_vec(), ..Request::default() };
+    let names_nodes =
+        allowed.value.iter().flat_map(|one| site.policy.alternatives(one)).any(|one| !one.node_selector.is_empty());
+    let mut placement = Placement::default();
+    for Wanted { class, choice, .. } in claimed.values_mut() {
+        let refused = || refusal(class.resource().to_string(), allowed);
+        let Some(widest) = resolve_class(&request, *class, site) else {
+            // Its nodes may be away. It can wait for them if it names its cards and no other is within its reach.
+            let mut cards =
+                site.catalog.pools().filter(|pool| pool.class() == Some(*class)).flat_map(|pool| &pool.cards);
+            if choice.models.is_empty() || cards.any(|card| choice.takes(card)) {
+                return Err(refused());
+            }
+            continue;
+        };
+        let is_allowed = match choice.uuid.as_ref() {
+            Some(uuid) => site
+                .catalog
+                .hosts()
+                .iter()
+                .find_map(|node| node.find(uuid))
+                .is_some_and(|(_, card)| widest.choice.takes(card)),
+            None => choice.narrow_to(&widest.choice),
+        };
+        if !is_allowed {
+            return Err(refused());
+        }
+        if names_nodes {
+            placement.require(&widest.terms);
         }
     }
     Ok(placement)

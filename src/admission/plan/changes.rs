@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use crate::admission::claim::{Claim, Wanted, WantedByContainer};
 use crate::admission::fit::Needs;
 use crate::admission::intent::Ask;
 use crate::admission::placement::Placement;
+use crate::admission::resources::count_of;
 use crate::admission::site::Site;
 use crate::admission::source::Source;
 use crate::admission::template::{PodTemplate, Position, Resources};
 use crate::admission::warning::Warnings;
+use crate::api::dra::Class;
+use crate::api::keys::CLAIM;
 use crate::gpu::ResourceName;
 use crate::k8s::Labels;
 use crate::k8s::affinity::Term;
@@ -24,6 +28,10 @@ pub struct Plan {
     pub placement: Placement,
     /// Its required node affinity goes before the placement is added. It named a type, or is from an earlier translation.
     pub removes_affinity: bool,
+    /// The placement selects that node in its place.
+    pub removes_node_name: bool,
+    /// The one that it is to have, whether or not it has it already.
+    pub claim: Option<Claim>,
     pub packing: Option<Packing>,
     /// What the site's rules had to say of the placement.
     pub rule_outcomes: Vec<RuleOutcome>,
@@ -112,7 +120,26 @@ impl Plan {
 
     /// What the pod will need of its node.
     pub(super) fn needs<'a>(&'a self, pod: &'a PodTemplate, site: &Site) -> Needs<'a> {
-        Needs::with_resources(pod, |position| self.resources(pod, position), site).placed(&self.placement)
+        let needs = Needs::with_resources(pod, |position| self.resources(pod, position), site);
+        needs.with_claim(self.claim_so_far(pod)).placed(&self.placement)
+    }
+
+    /// The containers' limits say who has how many, and the annotation says of which cards.
+    pub(super) fn claim_so_far(&self, pod: &PodTemplate) -> Option<Claim> {
+        let text = self.annotations.get(CLAIM).map(String::as_str).or(pod.own_annotation(CLAIM));
+        let mut noted: WantedByContainer = text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let mut all = Vec::new();
+        for position in pod.positions() {
+            let amounts = self.resources(pod, position).into_iter().flat_map(Resources::amounts);
+            let mut claimed =
+                amounts.filter_map(|amount| Some((Class::of_resource(amount.resource)?, count_of(amount).ok()?)));
+            if let Some((class, count)) = claimed.find(|(_, count)| *count > 0) {
+                let name = pod.container(position).name.as_str();
+                let choice = noted.remove(name).map(|noted| noted.choice).unwrap_or_default();
+                all.push((name, pod.role(position), Wanted { class, count, choice }));
+            }
+        }
+        Claim::new(all)
     }
 
     /// Plans nothing if the container has these already.

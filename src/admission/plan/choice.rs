@@ -80,7 +80,10 @@ fn default_type<'a>(intent: &Intent<'a>) -> Option<DefaultType<'a>> {
 
 /// `None` if the container chose a type or a resource, or asks for a share, which no slice has.
 fn typed(ask: &Ask, default: DefaultType, site: &Site) -> Option<Ask> {
-    if !ask.request.types.is_empty() || ask.chosen_resource(&site.settings.resource).is_some() {
+    if !ask.request.types.is_empty()
+        || ask.request.uuid.is_some()
+        || ask.chosen_resource(&site.settings.resource).is_some()
+    {
         return None;
     }
     let mut ask = ask.clone();

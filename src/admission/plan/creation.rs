@@ -1,5 +1,7 @@
 //! Planning for a new pod or template, by where it comes from. A child must get what a queue saw in its owner.
 
+use serde_json::json;
+
 use super::changes::Plan;
 use super::grants::check_max_count;
 use super::requests::{for_pod, for_settled, for_template};
@@ -16,7 +18,7 @@ use crate::admission::queueing::is_charged;
 use crate::admission::site::{Context, Site};
 use crate::admission::template::PodTemplate;
 use crate::admission::warning::Warning;
-use crate::api::keys::{PLACEMENT, REFUSED_LABEL, RESOLVED};
+use crate::api::keys::{CLAIM, PLACEMENT, REFUSED_LABEL, RESOLVED};
 use crate::k8s::affinity::{Term, exists};
 
 pub fn for_new_pod(pod: &PodTemplate, context: &Context, site: &Site) -> Result<Plan, Denial> {
@@ -75,7 +77,7 @@ fn for_child(intent: &Intent, context: &Context, site: &Site) -> Result<Plan, De
     let mut plan = for_settled(intent);
     let needs = plan.needs(intent.pod, site);
     check_max_count(needs.counts.values().copied().map(u64::from).sum(), &intent.rules)?;
-    let mut placement = confinement(&needs, intent.pod, context, site)?;
+    let mut placement = confine(&mut plan, intent.pod, context, site)?;
     plan.rule_outcomes = apply_rules(intent, &mut placement);
     plan.placement = placement.lacking_in(&intent.pod.spec);
     Ok(plan)
@@ -89,7 +91,7 @@ fn for_jobs_pod(pod: &PodTemplate, context: &Context, site: &Site) -> Plan {
         Err(denial) => untranslated(pod, denial),
     };
     // Its Job may have been made or changed while the webhook was down.
-    match confinement(&plan.needs(pod, site), pod, context, site) {
+    match confine(&mut plan, pod, context, site) {
         Ok(confinement) => plan.placement.require(&confinement.terms),
         Err(denial) => return refused(pod, denial),
     }
@@ -113,14 +115,19 @@ fn translated_jobs_pod(pod: &PodTemplate, context: &Context, site: &Site) -> Res
     Ok(plan)
 }
 
-fn confinement(needs: &Needs, pod: &PodTemplate, context: &Context, site: &Site) -> Result<Placement, Denial> {
-    if needs.counts.is_empty() {
+/// Narrows the plan's claim to the allowed types, and returns the nodes that the pod must keep to.
+fn confine(plan: &mut Plan, pod: &PodTemplate, context: &Context, site: &Site) -> Result<Placement, Denial> {
+    let needs = plan.needs(pod, site);
+    let widest = || site.policy.widest_allowed_types(context.namespace, |key| pod.label(key).or(pod.owner_label(key)));
+    let Some(allowed) = (!needs.counts.is_empty()).then(widest).flatten() else {
         return Ok(Placement::default());
+    };
+    let mut placement = allowed::confinement(&needs, allowed.as_slice(), site)?;
+    if let Some(mut claimed) = plan.claim_so_far(pod).map(|claim| claim.by_container()) {
+        placement.require(&allowed::confine_claim(&mut claimed, allowed.as_slice(), site)?.terms);
+        plan.annotations.insert(CLAIM.into(), json!(claimed).to_string());
     }
-    match site.policy.widest_allowed_types(context.namespace, |key| pod.label(key).or(pod.owner_label(key))) {
-        Some(allowed) => Ok(allowed::confinement(needs, allowed.as_slice(), site)?.lacking_in(&pod.spec)),
-        None => Ok(Placement::default()),
-    }
+    Ok(placement.lacking_in(&pod.spec))
 }
 
 fn untranslated(pod: &PodTemplate, denial: Denial) -> Plan {

@@ -2,9 +2,11 @@
 
 use super::changes::{ContainerPlan, EnvChange, Gpus, Plan};
 use crate::admission::intent::Ask;
+use crate::admission::resolve::is_share;
 use crate::admission::source::Source;
 use crate::api::RUN_PATH;
-use crate::gpu::{ResourceName, Share};
+use crate::api::dra::is_claimed;
+use crate::gpu::ResourceName;
 
 /// One field, its value, and who decided it.
 #[derive(Debug)]
@@ -78,7 +80,9 @@ impl Plan {
             let Gpus::Granted { ask, resource } = &container.gpus else {
                 continue;
             };
-            let types = if ask.request.types.is_empty() {
+            let types = if let Some(uuid) = &ask.request.uuid {
+                uuid.to_string()
+            } else if ask.request.types.is_empty() {
                 "any type".into()
             } else {
                 format!("type {} from {}", ask.request.type_names(), ask.type_source)
@@ -100,9 +104,9 @@ fn share_in_words(ask: &Ask, resource: &ResourceName) -> String {
     let Some(source) = &ask.share_source else {
         return String::new();
     };
-    match (ask.request.share, Share::of_resource(resource)) {
-        (Some(size), Some(_)) => format!(", a share of at least {size} from {source}"),
-        (Some(size), None) => format!(", not a share since none fits the {size} from {source}"),
+    match (ask.request.share, is_share(resource)) {
+        (Some(size), true) => format!(", a share of at least {size} from {source}"),
+        (Some(size), false) => format!(", not a share since none fits the {size} from {source}"),
         (None, _) => format!(", not a share since none fits the default from {source}"),
     }
 }
@@ -119,13 +123,16 @@ impl ContainerPlan {
             self.decision("count", ask.count(), ask.count_source.clone()),
             self.decision("type", types, ask.type_source.clone()),
         ];
-        // Only an annotation can set these three.
+        // Only an annotation can set these four.
         let annotation = ask.annotation.clone().map_or(Source::Default, Source::Annotation);
         if let Some(memory) = request.memory {
             decisions.push(self.decision("memory", memory, annotation.clone()));
         }
         if let Some(capability) = request.capability {
             decisions.push(self.decision("capability", capability, annotation.clone()));
+        }
+        if let Some(uuid) = &request.uuid {
+            decisions.push(self.decision("uuid", uuid, annotation.clone()));
         }
         if let Some(shared) = request.shared {
             decisions.push(self.decision("shared", shared, annotation));
@@ -135,10 +142,11 @@ impl ContainerPlan {
             decisions.push(self.decision("share", size, source.clone()));
         }
         let is_own = ask.own_resource.as_ref() == Some(resource);
-        let source = match (request.share, Share::of_resource(resource)) {
-            (Some(_), None) => Source::NoShare,
+        let source = match (request.share, is_share(resource)) {
+            (Some(_), false) => Source::NoShare,
+            _ if is_claimed(resource) => Source::Nodes,
             _ if is_own => Source::Container(resource.to_string()),
-            (Some(_), Some(_)) => Source::SmallestShare,
+            (Some(_), true) => Source::SmallestShare,
             (None, _) => Source::Nodes,
         };
         decisions.push(self.decision("resource", resource, source));

@@ -36,7 +36,7 @@ impl Exposure {
         let is_given_gpus = |container: &Container| {
             let resources = container.resources.as_ref();
             gpu_count(resources, site) != Some(0)
-                || resources.is_some_and(Resources::has_claims)
+                || resources.is_some_and(Resources::has_own_claims)
                 || is_from_kai(container, pod)
         };
         if pod.containers().any(is_given_gpus) {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::allowed;
 use super::rules::apply_rules;
 use crate::admission::catalog::NodeOffer;
+use crate::admission::claim::{Claim, Wanted};
 use crate::admission::denial::{ContainerRequest, Denial};
 use crate::admission::fit::{Holding, Needs, foreign_gpus};
 use crate::admission::intent::{Ask, Intent};
@@ -15,6 +16,7 @@ use crate::admission::resolve::{Fit, Resolution, awaited, resolve};
 use crate::admission::site::Site;
 use crate::admission::template::PodSpec;
 use crate::admission::warning::{Warning, Warnings};
+use crate::api::dra::{Class, is_claimed};
 use crate::api::pool::Pool;
 use crate::gpu::DEFAULT_RESOURCE;
 use crate::k8s::demand::Demand;
@@ -43,7 +45,7 @@ impl Grant<'_> {
         if ask.count() > 1 && each_pool(|pool| pool.is_sliced()) {
             warnings.add(Warning::SeveralSlices { container: ask.container.clone(), count: ask.count() });
         }
-        let is_time_sliced = ask.request.wants_shared() || each_pool(|pool| pool.shared && pool.share().is_none());
+        let is_time_sliced = ask.request.wants_shared() || each_pool(|pool| pool.is_time_sliced());
         if is_time_sliced && ask.count() > 1 {
             warnings.add(Warning::SeveralReplicas { container: ask.container.clone(), count: ask.count() });
         }
@@ -113,14 +115,40 @@ impl<'a> Grants<'a> {
         for Grant { ask, resolution } in &self.each {
             holdings.push(Holding { role: ask.role, resource: &resolution.resource, count: ask.count() });
         }
-        Needs::new(spec, &holdings)
+        Needs::new(spec, &holdings).with_claim(self.claim())
+    }
+
+    /// `None` if the GPUs come by limits.
+    pub fn claim(&self) -> Option<Claim> {
+        let wanted = self.each.iter().filter_map(|Grant { ask, resolution }| {
+            let class = Class::of_resource(&resolution.resource)?;
+            Some((
+                ask.container.as_str(),
+                ask.role,
+                Wanted { class, count: ask.count(), choice: resolution.choice.clone() },
+            ))
+        });
+        Claim::new(wanted.collect())
+    }
+
+    /// Whether a node that is up could run the pod. A taint counts against that, since other GPUs may be free of it.
+    pub fn can_run(&self, intent: &Intent, site: &Site) -> bool {
+        matches!(self.misfit(intent, site), None | Some(Misfit::Away { .. }))
+    }
+
+    /// With all that the site's rules and the webhook will add to the pod.
+    pub fn misfit(&self, intent: &Intent, site: &Site) -> Option<Misfit> {
+        let mut placement = self.placement.clone();
+        apply_rules(intent, &mut placement);
+        self.tolerate_gpu_taints(&mut placement);
+        self.needs(&intent.spec()).placed(&placement).misfit(site.catalog)
     }
 
     /// Sites taint GPU nodes with the name of their resource, or with NVIDIA's whatever the resource is.
     pub fn tolerate_gpu_taints(&self, placement: &mut Placement) {
         let mut keys = BTreeSet::new();
         for grant in &self.each {
-            keys.insert(grant.resolution.resource.as_str());
+            keys.extend(Some(grant.resolution.resource.as_str()).filter(|resource| !is_claimed(resource)));
             keys.insert(DEFAULT_RESOURCE);
         }
         for key in keys {

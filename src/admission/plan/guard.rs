@@ -95,11 +95,13 @@ pub fn guard(
     for position in positions {
         let resources = plan.resources(pod, position);
         // A claim may give a GPU, or only a NIC. `enforce` takes no chance: a claimed GPU comes by CDI, which wins over `void`.
-        let has_claims = resources.is_some_and(Resources::has_claims);
+        let has_claims = resources.is_some_and(Resources::has_own_claims);
         if !is_enforced && (has_claims || is_from_kai(pod.container(position), pod)) {
             continue;
         }
-        let is_given_none = named_node.is_some_and(|node| !lists_any_gpu(&node.offer, resources, site));
+        // Anyone who may write a template can put another device behind the name of ours.
+        let is_in_doubt = is_enforced && resources.is_some_and(Resources::has_claimed_gpus);
+        let is_given_none = is_in_doubt || named_node.is_some_and(|node| !lists_any_gpu(&node.offer, resources, site));
         match if is_given_none { Some(0) } else { gpu_count(resources, site) } {
             Some(0) => hide_gpus(plan, pod, position),
             Some(count) => remove_variables(plan, pod, position, count, has_claims),

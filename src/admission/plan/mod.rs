@@ -3,6 +3,7 @@
 mod allowed;
 mod changes;
 mod choice;
+mod claiming;
 mod completion;
 mod creation;
 mod decisions;
@@ -21,6 +22,7 @@ mod revision;
 mod rules;
 mod run_mount;
 mod shares;
+mod sides;
 mod verdict;
 
 use std::collections::BTreeSet;
@@ -28,6 +30,7 @@ use std::collections::BTreeSet;
 use super::site::{Context, Site};
 use super::template::{PodTemplate, Position};
 pub use changes::{CommandField, ContainerPlan, EnvChange, Packing, Plan};
+pub use claiming::add_claim;
 pub use creation::{for_new_pod, for_new_template};
 pub use decisions::Decision;
 pub use exposure::{Exposure, Remedy, UNGUARDED};

@@ -9,6 +9,7 @@ use crate::admission::fit::Needs;
 use crate::admission::kinds::JOB;
 use crate::admission::site::Site;
 use crate::admission::template::PodTemplate;
+use crate::api::keys::NODE_LABEL;
 use crate::api::pool::Pool;
 use crate::k8s::affinity::{Term, one_of};
 
@@ -20,8 +21,8 @@ const SIZE_WEIGHTS: [u32; 5] = [81, 27, 9, 3, 1];
 
 /// `None` for a pod that is left as it is. Such a pod gets no label either, since packed pods draw those that have it.
 pub fn packing(plan: &Plan, pod: &PodTemplate, site: &Site) -> Option<Packing> {
-    let is_free_to_place =
-        pod.spec.has_stock_scheduler() && pod.spec.node_name.is_empty() && !pod.spec.has_preferences();
+    let names_its_node = !pod.spec.node_name.is_empty() || pod.spec.node_selector.contains_key(NODE_LABEL);
+    let is_free_to_place = pod.spec.has_stock_scheduler() && !names_its_node && !pod.spec.has_preferences();
     if !site.policy.packs() || !is_free_to_place || !(pod.is_owned_by(JOB.name) || is_task(pod)) {
         return None;
     }
@@ -32,7 +33,7 @@ pub fn packing(plan: &Plan, pod: &PodTemplate, site: &Site) -> Option<Packing> {
     }
     let pools = usable_pools(&needs, site);
     // Tasks that take turns on one GPU only slow each other when they are packed.
-    if !pools.is_empty() && pools.iter().all(|pool| pool.shared && pool.share().is_none()) {
+    if !pools.is_empty() && pools.iter().all(|pool| pool.is_time_sliced()) {
         return None;
     }
     Some(Packing { weight: gpus.saturating_mul(WEIGHT_PER_GPU).min(MAX_WEIGHT), smaller_cards: smaller_cards(&pools) })

@@ -49,7 +49,7 @@ fn judge(plan: &Plan, pod: &PodTemplate, position: Position, site: &Site) -> Ver
     let Some(resources) = plan.resources(pod, position) else {
         return Verdict::Leave;
     };
-    let has_only_our_gpus = !resources.has_claims() && matches!(gpu_count(Some(resources), site), Some(1..));
+    let has_only_our_gpus = !resources.has_own_claims() && matches!(gpu_count(Some(resources), site), Some(1..));
     if !container.is_privileged() || !has_only_our_gpus {
         return Verdict::Leave;
     }

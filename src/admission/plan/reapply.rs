@@ -71,6 +71,7 @@ pub(super) fn contradicts(new: &str, stored: &str) -> bool {
         || new.capability != stored.capability
         || (new.share.is_some() && new.share != stored.share)
         || new.shared != stored.shared
+        || new.uuid != stored.uuid
 }
 
 /// Whether an annotation of the template or its owner has such a request.

@@ -7,11 +7,10 @@ use k8s_openapi::api::core::v1::Toleration;
 use serde_json::json;
 
 use super::changes::{Gpus, Plan};
-use super::choice::grants;
 use super::grants::{Grant, Grants};
 use super::record::Record;
 use super::rules::apply_rules;
-use super::{flavors, verdict};
+use super::{flavors, sides, verdict};
 use crate::admission::denial::Denial;
 use crate::admission::fit::foreign_gpus;
 use crate::admission::intent::{ContainerIntent, Intent, Wants};
@@ -21,7 +20,8 @@ use crate::admission::site::Site;
 use crate::admission::source::Source;
 use crate::admission::template::PodTemplate;
 use crate::admission::warning::{Warning, Warnings};
-use crate::api::keys::{CONTAINER, PLACEMENT, RESOLVED};
+use crate::api::dra::is_claimed;
+use crate::api::keys::{CLAIM, CONTAINER, PLACEMENT, RESOLVED};
 use crate::k8s::affinity::Term;
 
 /// Denies what the policy forbids or no node could serve.
@@ -77,7 +77,9 @@ pub fn for_settled(intent: &Intent) -> Plan {
         let is_declined = matches!(container.wants, Wants::Declined(_));
         let mut resources = intent.pod.container(container.position).resources.clone().unwrap_or_default();
         for entry in container.resources.entries.iter().filter(|entry| entry.asks()) {
-            if is_declined || (entry.is_default && container.resources.user_asks()) {
+            // No node serves both a limit and a claim.
+            let gives_way = container.resources.user_asks() || !intent.pod.claimed.is_empty();
+            if is_declined || (entry.is_default && gives_way) {
                 resources.set(&entry.name, 0);
             }
         }
@@ -99,10 +101,13 @@ fn translate(mut intent: Intent, site: &Site) -> Result<Translation, Denial> {
     if intent.containers.is_empty() && foreign.is_empty() {
         return Ok(Translation { plan, placement: Placement::default() });
     }
-    let mut grants = grants(&intent, site, &mut plan.warnings)?;
+    let (intent, mut grants) = sides::choose(intent, site, &mut plan.warnings)?;
     let mut placement = std::mem::take(&mut grants.placement);
     plan.rule_outcomes = apply_rules(&intent, &mut placement);
-    plan_containers(&mut plan, &intent, &grants.each);
+    plan_containers(&mut plan, &intent, &grants.each, site);
+    if let Some(claim) = grants.claim().filter(|_| !pod.root.is_partial) {
+        plan.annotate(pod, CLAIM, &claim.annotation());
+    }
     remember_requests(&mut plan, &intent, &grants.each);
 
     // Installing gpuslot must change nothing in a pod that has no need of it.
@@ -165,13 +170,16 @@ fn place(plan: &mut Plan, placement: &mut Placement, intent: &Intent) -> Result<
     Ok(())
 }
 
-fn plan_containers(plan: &mut Plan, intent: &Intent, grants: &[Grant]) {
+fn plan_containers(plan: &mut Plan, intent: &Intent, grants: &[Grant], site: &Site) {
     let mut grants = grants.iter();
     for container in &intent.containers {
         let gpus = match &container.wants {
             Wants::Gpus(_) => {
                 let Grant { ask, resolution } = grants.next().expect("each ask has a grant");
-                Gpus::Granted { ask: Box::new(ask.clone()), resource: resolution.resource.clone() }
+                // A TrainJob cannot have a claim. It counts its GPUs by the limit, and its JobSet gets the claim.
+                let is_left_to_child = intent.pod.root.is_partial && is_claimed(&resolution.resource);
+                let resource = if is_left_to_child { &site.settings.resource } else { &resolution.resource };
+                Gpus::Granted { ask: Box::new(ask.clone()), resource: resource.clone() }
             }
             Wants::Declined(key) => Gpus::Declined(key.clone()),
             Wants::Zero => Gpus::NotAsked,

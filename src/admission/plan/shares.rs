@@ -4,22 +4,21 @@ use std::collections::BTreeSet;
 
 use super::allowed;
 use super::grants::{Grant, Grants, grant_of};
-use super::rules::apply_rules;
 use crate::admission::fit::foreign_gpus;
 use crate::admission::intent::{Ask, Intent};
-use crate::admission::misfit::Misfit;
 use crate::admission::policy::FromRule;
 use crate::admission::request::Memory;
 use crate::admission::resolve::resolve_share;
 use crate::admission::site::Site;
 use crate::admission::source::Source;
+use crate::api::dra::Class;
 use crate::api::pool::Pool;
 use crate::gpu::Share;
 
 pub struct Shares<'s, 'a> {
     intent: &'s Intent<'s>,
     site: &'s Site<'a>,
-    /// Those that the cluster has.
+    /// Those that the cluster has. For claims, the least that there can be.
     sizes: BTreeSet<Share>,
     default: Option<FromRule<Memory>>,
 }
@@ -38,12 +37,18 @@ impl<'s, 'a> Shares<'s, 'a> {
             return None;
         }
         shares.sizes = site.catalog.pools().filter_map(Pool::share).collect();
+        if site.catalog.pools().any(|pool| pool.class() == Some(Class::Share)) {
+            shares.sizes.insert(Share { gb: 1 });
+        }
         Some(shares)
     }
 
     /// The smallest shares with which a node that is up could run the pod. `asks` are the pod's, in its order.
     pub fn that_run(&self, asks: &[Ask]) -> Option<Grants<'a>> {
-        self.sizes.iter().filter_map(|least| self.of_at_least(*least, asks)).find(|grants| self.can_run(grants))
+        self.sizes
+            .iter()
+            .filter_map(|least| self.of_at_least(*least, asks))
+            .find(|grants| grants.can_run(self.intent, self.site))
     }
 
     /// The smallest, whatever keeps the pod off their nodes.
@@ -66,6 +71,7 @@ impl<'s, 'a> Shares<'s, 'a> {
         let mut alternatives = request.types.iter().flat_map(|one| self.site.policy.alternatives(one));
         let has_chosen = request.least_memory().is_some()
             || request.shared.is_some()
+            || request.uuid.is_some()
             || ask.chosen_resource(&self.site.settings.resource).is_some()
             || alternatives.any(|one| one.hardware.profile.is_some());
         (ask.count() == 1 && !has_chosen).then_some(default)
@@ -78,9 +84,7 @@ impl<'s, 'a> Shares<'s, 'a> {
             let grant = self.share_for(ask, least).or_else(|| grant_of(ask, self.intent, self.site).ok())?;
             grants.add(grant).ok()?;
         }
-        let has_share = |grant: &Grant| {
-            grant.ask.request.share.is_some() && Share::of_resource(&grant.resolution.resource).is_some()
-        };
+        let has_share = |grant: &Grant| grant.ask.request.share.is_some() && grant.resolution.is_share();
         grants.each.iter().any(has_share).then_some(grants)
     }
 
@@ -98,15 +102,5 @@ impl<'s, 'a> Shares<'s, 'a> {
         let mut sizes = ask.own_share().into_iter().chain(self.sizes.iter().copied()).filter(|size| *size >= least);
         let resolution = sizes.find_map(|size| resolve_share(&ask.request, size, self.site))?;
         Some(Grant { ask, resolution })
-    }
-
-    /// A taint counts against a share, since a whole GPU may be free of it.
-    fn can_run(&self, grants: &Grants) -> bool {
-        let mut placement = grants.placement.clone();
-        apply_rules(self.intent, &mut placement);
-        grants.tolerate_gpu_taints(&mut placement);
-        let spec = self.intent.spec();
-        let misfit = grants.needs(&spec).placed(&placement).misfit(self.site.catalog);
-        matches!(misfit, None | Some(Misfit::Away { .. }))
     }
 }

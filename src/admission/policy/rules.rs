@@ -56,7 +56,7 @@ pub struct Rule {
 }
 
 /// What the matching rules say together.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct MatchedRules<'a> {
     pub default_type: Option<FromRule<&'a [GpuType]>>,
     pub default_share: Option<FromRule<Memory>>,

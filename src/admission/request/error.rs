@@ -16,7 +16,7 @@ pub enum RequestError {
     #[error("it has too many colons")]
     TooManyColons,
     #[error(
-        "{0:?} is not one of type, count, memory, capability, share and shared, with its value (part types with |)"
+        "{0:?} is not one of type, count, memory, capability, share, shared and uuid, with its value (part types with |)"
     )]
     UnknownItem(String),
     #[error("it gives the {0} twice")]
@@ -39,6 +39,10 @@ pub enum RequestError {
     NotASwitch,
     #[error(transparent)]
     Count(#[from] CountError),
+    #[error(
+        "{0:?} is not the whole UUID of a GPU, with its GPU- or MIG- in front; `gpuslot status -o wide` lists them"
+    )]
+    NotAUuid(String),
     #[error(transparent)]
     Type(#[from] GpuTypeError),
     #[error(transparent)]

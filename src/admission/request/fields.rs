@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use crate::gpu::{Capability, Card, GpuType, Mib, Share};
+use crate::gpu::{Capability, Card, GpuType, MIB_PER_CLAIMED_GB, Mib, Share, Uuid};
 
 /// Nodes do not publish how much of a card the driver keeps for itself, so a measured need leaves this much for it.
 const DRIVERS_MEMORY: Mib = Mib(1024);
 
 /// The words that can begin an item.
-pub const KEYS: [&str; 8] = ["type", "count", "request", "limit", "memory", "capability", "share", "shared"];
+pub const KEYS: [&str; 9] = ["type", "count", "request", "limit", "memory", "capability", "share", "shared", "uuid"];
 
 /// Each field that is unset falls to the next source: the container, then the site's policy.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,6 +23,8 @@ pub struct Request {
     pub share: Option<Memory>,
     /// Whether it is to be time-sliced.
     pub shared: Option<bool>,
+    /// That very GPU or slice.
+    pub uuid: Option<Uuid>,
 }
 
 /// The least memory that each GPU must have.
@@ -60,6 +62,15 @@ impl Memory {
         }
     }
 
+    /// What a claim books for a share of this size. `None` if the card may have less.
+    pub fn claimed_of(self, card: &Card) -> Option<Mib> {
+        let size = match self {
+            Self::AsSold(gb) => Mib(u64::from(gb) * MIB_PER_CLAIMED_GB),
+            Self::Exact(mib) => mib,
+        };
+        (card.memory_mib?.0 >= size.0 + DRIVERS_MEMORY.0).then_some(size)
+    }
+
     pub fn rounded_up_to_gb(self) -> Self {
         match self {
             Self::AsSold(_) => self,
@@ -80,7 +91,11 @@ impl Request {
 
     /// Whether some GPUs will not do.
     pub fn is_selective(&self) -> bool {
-        !self.types.is_empty() || self.least_memory().is_some() || self.capability.is_some() || self.shared.is_some()
+        !self.types.is_empty()
+            || self.least_memory().is_some()
+            || self.capability.is_some()
+            || self.shared.is_some()
+            || self.uuid.is_some()
     }
 
     /// The least that a card may report.
@@ -128,6 +143,9 @@ impl fmt::Display for Request {
         }
         if let Some(shared) = self.shared {
             write!(f, ", shared: {shared}")?;
+        }
+        if let Some(uuid) = &self.uuid {
+            write!(f, ", uuid: {uuid}")?;
         }
         Ok(())
     }

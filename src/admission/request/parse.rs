@@ -4,8 +4,10 @@ use std::str::FromStr;
 
 use super::error::{MAX_REQUEST_LENGTH, RequestError};
 use super::fields::{KEYS, Memory, Request};
-use super::values::{ANY_GPU, is_numeric, parse_count, parse_memory, parse_share, parse_switch, parse_types, tidy};
-use crate::gpu::{Capability, GpuType};
+use super::values::{
+    ANY_GPU, is_numeric, parse_count, parse_memory, parse_share, parse_switch, parse_types, parse_uuid, tidy,
+};
+use crate::gpu::{Capability, GpuType, Uuid};
 
 /// What the items have said so far.
 #[derive(Default)]
@@ -17,6 +19,7 @@ struct Items {
     capability: Option<Capability>,
     share: Option<Memory>,
     shared: Option<bool>,
+    uuid: Option<Uuid>,
 }
 
 impl FromStr for Request {
@@ -42,6 +45,7 @@ impl FromStr for Request {
             capability: items.capability,
             share: items.share,
             shared: items.shared,
+            uuid: items.uuid,
         })
     }
 }
@@ -58,10 +62,11 @@ impl Items {
             "limit" => set_once(&mut self.limit, parse_count(value)?, "limit"),
             "memory" => set_once(&mut self.memory, parse_memory(value)?, "memory"),
             "capability" => set_once(&mut self.capability, value.parse()?, "capability"),
-            // A site may have a type that is called share, and a size always has a unit.
-            "share" if is_first && is_type_and_count(item) => self.read_short_form(item),
+            // A site may have a type that is called so, and neither a size nor a UUID is a bare number.
+            "share" | "uuid" if is_first && is_type_and_count(item) => self.read_short_form(item),
             "share" => set_once(&mut self.share, parse_share(value)?, "share"),
             "shared" => set_once(&mut self.shared, parse_switch(value).ok_or(RequestError::NotASwitch)?, "shared"),
+            "uuid" => set_once(&mut self.uuid, parse_uuid(value)?, "uuid"),
             _ if is_first => self.read_short_form(item),
             _ => Err(RequestError::UnknownItem(item.into())),
         }

@@ -2,7 +2,7 @@
 
 use super::error::{CountError, MAX_ALTERNATIVES, MAX_COUNT, RequestError};
 use super::fields::Memory;
-use crate::gpu::{GpuType, Mib};
+use crate::gpu::{GpuType, Mib, Uuid};
 use crate::k8s::quantity;
 
 /// Words that ask for a GPU and name no type.
@@ -75,6 +75,17 @@ pub fn parse_share(text: &str) -> Result<Memory, RequestError> {
         return Err(RequestError::ShareAsSwitch);
     }
     parse_memory(text).map_err(|_| RequestError::NotAShare(text.into()))
+}
+
+/// `text` is in lower case.
+pub fn parse_uuid(text: &str) -> Result<Uuid, RequestError> {
+    let digits = text.strip_prefix("gpu-").or(text.strip_prefix("mig-")).unwrap_or_default();
+    let is_whole = digits.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
+    if is_whole && digits.chars().all(|c| c == '-' || c.is_ascii_hexdigit()) {
+        Ok(Uuid::in_any_case(text))
+    } else {
+        Err(RequestError::NotAUuid(text.into()))
+    }
 }
 
 pub fn parse_memory(text: &str) -> Result<Memory, RequestError> {

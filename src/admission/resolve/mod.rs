@@ -1,5 +1,6 @@
 //! From one container's request to the resource name and the nodes that can meet it.
 
+mod claims;
 mod search;
 mod share;
 mod shortfall;
@@ -10,9 +11,11 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Toleration;
 
+use super::claim::Choice;
 use super::denial::Shortfall;
 use super::request::Request;
 use super::site::Site;
+use crate::api::dra::Class;
 use crate::api::pool::Pool;
 use crate::gpu::{ResourceName, Share};
 use crate::k8s::affinity::Term;
@@ -24,6 +27,8 @@ pub struct Resolution<'a> {
     /// Empty where any node with the resource will do.
     pub terms: Vec<Term>,
     pub tolerations: Vec<Toleration>,
+    /// What a claim selects its cards by.
+    pub choice: Choice,
     /// The known pools of that resource that fit, however few GPUs they have.
     pub pools: Vec<&'a Pool>,
     /// Those that would do too, under another resource name.
@@ -54,6 +59,7 @@ impl<'a> Resolution<'a> {
             resource: resource.clone(),
             terms: Vec::new(),
             tolerations: Vec::new(),
+            choice: Choice::default(),
             pools: site.catalog.pools().filter(|pool| pool.resource == *resource).collect(),
             passed_over: Vec::new(),
             is_open_ended: !site.catalog.has_resource(resource),
@@ -61,6 +67,33 @@ impl<'a> Resolution<'a> {
             fit: Fit::Now,
         }
     }
+
+    fn by_claim(found: claims::Found<'a>, search: &Search, fit: Fit) -> Self {
+        Self {
+            resource: found.class.resource(),
+            terms: found.terms,
+            tolerations: search.tolerations(),
+            choice: found.choice,
+            pools: found.pools,
+            passed_over: Vec::new(),
+            is_open_ended: !matches!(fit, Fit::Now),
+            is_declared: false,
+            fit,
+        }
+    }
+
+    pub fn is_share(&self) -> bool {
+        is_share(&self.resource)
+    }
+}
+
+/// In either mode.
+pub fn is_share(resource: &str) -> bool {
+    Share::of_resource(resource).is_some() || Class::of_resource(resource) == Some(Class::Share)
+}
+
+fn needs_claim(request: &Request, site: &Site) -> bool {
+    site.catalog.is_for_claims() || request.uuid.is_some()
 }
 
 /// Fails if no node that is up can meet the request, and none that the policy tells of.
@@ -70,6 +103,9 @@ pub fn resolve<'a>(
     chosen_resource: Option<&ResourceName>,
     site: &Site<'a>,
 ) -> Result<Resolution<'a>, Shortfall> {
+    if needs_claim(request, site) {
+        return resolve_claim(&Search::new(request, chosen_resource, site), site);
+    }
     if let Some(share) = chosen_resource.and_then(|name| Share::of_resource(name))
         && request.is_selective()
     {
@@ -96,6 +132,7 @@ pub fn resolve<'a>(
         resource: resource.clone(),
         terms,
         tolerations: search.tolerations(),
+        choice: Choice::default(),
         is_open_ended: search.any_node_may_come() || is_declared,
         is_declared,
         pools,
@@ -104,14 +141,38 @@ pub fn resolve<'a>(
     })
 }
 
-/// `None` if no node that is up can meet the request with a share of this size.
+/// `None` if no node that is up has cards of the request's types in this class.
+pub fn resolve_class<'a>(request: &Request, class: Class, site: &Site<'a>) -> Option<Resolution<'a>> {
+    let search = Search::new(request, None, site);
+    let found = claims::any_of(&search, class, &Vec::from_iter(site.catalog.pools()))?;
+    Some(Resolution::by_claim(found, &search, Fit::Now))
+}
+
+/// No autoscaler adds a node for a claim where it has none to copy, so the policy's declared types promise nothing.
+fn resolve_claim<'a>(search: &Search, site: &Site<'a>) -> Result<Resolution<'a>, Shortfall> {
+    match claims::whole(search, &Vec::from_iter(site.catalog.pools())) {
+        Ok(found) => Ok(Resolution::by_claim(found, search, Fit::Now)),
+        Err(Shortfall::NoGpuNodes(_)) if search.any_node_may_come() => {
+            Ok(Resolution::by_claim(claims::awaited(search), search, Fit::AfterScaleUp))
+        }
+        Err(shortfall) => Err(shortfall),
+    }
+}
+
+/// `None` if no node that is up can meet the request with a share of this size. A claim has the size that it asks for.
 pub fn resolve_share<'a>(request: &Request, share: Share, site: &Site<'a>) -> Option<Resolution<'a>> {
+    if needs_claim(request, site) {
+        let search = Search::new(request, None, site);
+        let found = claims::share(&search, &Vec::from_iter(site.catalog.pools()))?;
+        return Some(Resolution::by_claim(found, &search, Fit::Now));
+    }
     let resource = share.resource();
     let search = Search::new(request, Some(&resource), site);
     let found = share::find(&search, share, site.catalog.pools().filter(|pool| pool.resource == resource))?;
     Some(Resolution {
         terms: found.terms,
         tolerations: search.tolerations(),
+        choice: Choice::default(),
         pools: found.pools,
         passed_over: Vec::new(),
         is_open_ended: false,
@@ -129,6 +190,10 @@ pub fn awaited<'a>(
     site: &Site<'a>,
 ) -> Resolution<'a> {
     let search = Search::new(request, chosen_resource, site);
+    // A claim is never time-sliced, and never for a resource of the site's own.
+    if needs_claim(request, site) && chosen_resource.is_none() && (!request.wants_shared() || request.uuid.is_some()) {
+        return Resolution::by_claim(claims::awaited(&search), &search, Fit::Awaited(shortfall));
+    }
     let mut pools: Vec<_> = site.catalog.pools().filter(|pool| search.fits(pool)).collect();
     let of_small_pool = pools.iter().map(|pool| &pool.resource).min_by_key(|name| **name != site.settings.resource);
     let resource = chosen_resource.or(of_small_pool).cloned().unwrap_or_else(|| search.likely_resource());
@@ -136,6 +201,7 @@ pub fn awaited<'a>(
     Resolution {
         terms: terms::awaiting(&search, &resource, &pools),
         tolerations: search.tolerations(),
+        choice: Choice::default(),
         is_open_ended: true,
         is_declared: false,
         fit: Fit::Awaited(shortfall),

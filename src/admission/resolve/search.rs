@@ -32,7 +32,7 @@ impl<'a> Search<'a> {
 
     /// Whether the pool's GPUs are of the right kind, however few they are.
     pub fn fits(&self, pool: &Pool) -> bool {
-        if self.chosen_resource.is_some_and(|chosen| *chosen != pool.resource) {
+        if pool.class().is_some() || self.chosen_resource.is_some_and(|chosen| *chosen != pool.resource) {
             return false;
         }
         let is_chosen = self.chosen_resource.is_some();

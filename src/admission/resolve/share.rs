@@ -23,13 +23,13 @@ pub fn find<'a>(search: &Search, share: Share, pools: impl Iterator<Item = &'a P
     let enough: Vec<_> = pools.filter(|pool| search.has_room(pool) && pool.cards.iter().all(is_enough)).collect();
     let of_type = |pool: &&Pool| pool.cards.iter().all(|card| search.has_type(card));
     let mut pools: Vec<_> = enough.iter().copied().filter(of_type).collect();
-    let mut terms = BTreeSet::from_iter(terms::of_shares(&pools, &Labels::new()));
+    let mut terms = BTreeSet::from_iter(terms::of_pools(&pools, &Labels::new()));
 
     // A type with a node selector means those nodes, whatever cards they have.
     let named =
         search.alternatives.iter().filter(|one| !one.node_selector.is_empty() && one.hardware.profile.is_none());
     let is_up = |term: &Term| search.site.catalog.hosts().iter().any(|node| term.selects(&*node.host));
-    for term in named.flat_map(|one| terms::of_shares(&enough, &one.node_selector)).filter(is_up) {
+    for term in named.flat_map(|one| terms::of_pools(&enough, &one.node_selector)).filter(is_up) {
         terms.insert(term);
         pools.clone_from(&enough);
     }

@@ -70,8 +70,13 @@ pub fn awaiting(search: &Search, resource: &ResourceName, fitting: &[&Pool]) -> 
     terms.into_iter().collect()
 }
 
-/// Selects the nodes with one of these pools of a share, among those that have these labels.
-pub fn of_shares(pools: &[&Pool], node_selector: &Labels) -> Vec<Term> {
+/// For a claim that waits for its node. It selects by all but the capability, which no known model stands for.
+pub fn awaiting_claim(request: &Request) -> Vec<Term> {
+    Vec::from_iter(request.capability.map(|least| Term::from(vec![capability_at_least(least)])))
+}
+
+/// Selects the nodes with one of these pools, among those that have these labels.
+pub fn of_pools(pools: &[&Pool], node_selector: &Labels) -> Vec<Term> {
     let named: Term = node_selector.iter().map(|(key, value)| one_of(key, [value])).collect();
     known_terms(pools, &[]).iter().map(|term| term.and(&named)).collect()
 }

@@ -8,6 +8,9 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::or_default;
+use crate::admission::claim::{CLAIM_NAME, Wanted};
+use crate::api::dra::is_claimed;
+use crate::k8s::pod::ContainerClaim;
 
 /// Quantities by resource name. A manifest written by hand may have them as numbers.
 pub type Quantities = BTreeMap<String, Value>;
@@ -40,7 +43,11 @@ pub struct Variable {
 pub struct Resources {
     pub limits: Quantities,
     pub requests: Quantities,
-    claims: Vec<IgnoredAny>,
+    pub claims: Vec<ContainerClaim>,
+    /// What the object itself has, where the two above show its part of our claim as well.
+    #[serde_with(skip_apply)]
+    #[serde(skip)]
+    written: Option<Box<Self>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -88,9 +95,29 @@ impl Resources {
         })
     }
 
-    /// Whether the container gets devices through DRA.
-    pub fn has_claims(&self) -> bool {
-        !self.claims.is_empty()
+    /// Whether the container gets devices by a claim that is not the webhook's.
+    pub fn has_own_claims(&self) -> bool {
+        self.claims.len() > usize::from(self.written.is_some())
+    }
+
+    /// Whether some of its GPUs are to come by the webhook's claim.
+    pub fn has_claimed_gpus(&self) -> bool {
+        self.amounts().any(|amount| is_claimed(amount.resource))
+    }
+
+    /// Where it names the webhook's claim.
+    pub fn our_claim(&self) -> Option<(usize, &ContainerClaim)> {
+        self.claims.iter().enumerate().find(|(_, claim)| claim.name == CLAIM_NAME)
+    }
+
+    /// From now on, it has this part of our claim as a limit.
+    pub(super) fn show_as_limit(&mut self, wanted: &Wanted) {
+        self.written = Some(Box::new(self.as_written().clone()));
+        self.set(&wanted.class.resource(), wanted.count);
+    }
+
+    pub fn as_written(&self) -> &Self {
+        self.written.as_deref().unwrap_or(self)
     }
 
     pub fn remove(&mut self, resource: &str) {

@@ -3,19 +3,22 @@
 //! Nothing here is written back, so whatever else the object holds survives. A list or a map is empty where it is
 //! absent or null. A struct is an `Option` where a patch must know whether it is there.
 
+mod claimed;
 mod container;
 mod spec;
 
 use serde::{Deserialize, Deserializer};
 
 use super::annotations::is_users;
+use super::claim::WantedByContainer;
 use crate::k8s::Labels;
 use crate::k8s::demand::Role;
 pub use container::{Amount, Container, Quantities, Resources, Variable};
 pub use spec::{Affinity, PodSpec};
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, expecting = "an object")]
+// `remote` turns the derived code into a plain function, which `claimed.rs` wraps.
+#[serde(remote = "Self", default, expecting = "an object")]
 pub struct PodTemplate {
     /// Its JSON pointer in the object. A pod's is empty.
     #[serde(skip)]
@@ -31,6 +34,9 @@ pub struct PodTemplate {
     /// The container that its kind's controller takes for the main one.
     #[serde(skip)]
     pub usual_container: Option<Position>,
+    /// What its containers have by the webhook's claim. Their resources show that as limits.
+    #[serde(skip)]
+    pub claimed: WantedByContainer,
     pub metadata: Option<Metadata>,
     #[serde(deserialize_with = "or_default")]
     pub spec: PodSpec,

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::container::Container;
 use super::or_default;
+use crate::admission::claim::CLAIM_NAME;
 use crate::k8s::Labels;
 use crate::k8s::affinity::Term;
 
@@ -27,7 +28,15 @@ pub struct PodSpec {
     pub tolerations: Vec<Toleration>,
     pub runtime_class_name: Option<String>,
     pub scheduling_gates: Vec<Gate>,
+    pub resource_claims: Vec<PodClaim>,
     topology_spread_constraints: Vec<IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "an object")]
+pub struct PodClaim {
+    pub name: String,
+    pub resource_claim_template_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -76,6 +85,11 @@ impl PodSpec {
         let node_affinity = self.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
         let required = node_affinity.and_then(|affinity| affinity.required.as_ref());
         required.map_or(&[], |required| &required.terms)
+    }
+
+    /// Where it has the webhook's claim.
+    pub fn our_claim(&self) -> Option<(usize, &PodClaim)> {
+        self.resource_claims.iter().enumerate().find(|(_, claim)| claim.name == CLAIM_NAME)
     }
 
     pub fn remove_required_affinity(&mut self) {

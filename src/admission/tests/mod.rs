@@ -3,6 +3,7 @@
 mod advice;
 mod allowed_types;
 mod children;
+mod claims;
 mod cluster;
 mod default_shares;
 mod engine_affinities;
