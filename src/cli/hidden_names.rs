@@ -6,6 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 use kube::{Client, ResourceExt};
 
 use super::connection::pages;
+use crate::api::dra::is_claimed;
 use crate::api::gpu_node::{GpuStatus, Holder, State};
 use crate::api::usage::Task;
 use crate::k8s::pod::{Container, LIVE_PODS, Pod};
@@ -102,7 +103,10 @@ fn name_users(gpu: &mut GpuStatus, pods: &HashMap<&String, &Pod>) {
 /// Of several, nothing tells which has this GPU.
 fn only_container_with<'a>(resources: impl IntoIterator<Item = &'a str> + Clone, pod: &Pod) -> Option<String> {
     let containers = pod.spec.containers.iter().chain(&pod.spec.init_containers);
-    let asks = |container: &&Container| resources.clone().into_iter().any(|name| container.requested(name) > 0.0);
+    let has = |container: &Container, name| {
+        if is_claimed(name) { !container.resources.claims.is_empty() } else { container.requested(name) > 0.0 }
+    };
+    let asks = |container: &&Container| resources.clone().into_iter().any(|name| has(container, name));
     let mut asking = containers.filter(asks);
     asking.next().filter(|_| asking.next().is_none()).map(|container| container.name.clone())
 }

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use super::reports::{Doubt, doubt};
 use super::room::Room;
 use crate::admission::catalog::Catalog;
+use crate::admission::claim::Wanted;
 use crate::admission::fit::{Needs, Obstacle};
+use crate::api::dra::Class;
 use crate::api::gpu_node::{GpuNodeStatus, GpuStatus};
 use crate::k8s::affinity::Selectable;
 use crate::k8s::node::Node;
@@ -66,6 +68,9 @@ impl Shortage<'_> {
 }
 
 fn shortage<'a>(needs: &Needs, node: &Node, report: &'a GpuNodeStatus) -> Option<Shortage<'a>> {
+    if !needs.claimed.is_empty() {
+        return needs.claimed.iter().find_map(|request| shortage_for_claim(request, needs, node, report));
+    }
     needs.counts.iter().find_map(|(resource, &wanted)| {
         let gpus = Vec::from_iter(report.gpus.iter().filter(|gpu| gpu.resource.as_ref() == Some(resource)));
         let doubt = gpus.iter().find_map(|gpu| doubt(gpu, report.phase, Some(node)));
@@ -73,4 +78,30 @@ fn shortage<'a>(needs: &Needs, node: &Node, report: &'a GpuNodeStatus) -> Option
         let has_enough = room.as_ref().is_ok_and(|room| room.largest_request >= wanted);
         (!has_enough).then_some(Shortage { wanted, gpus, room })
     })
+}
+
+fn shortage_for_claim<'a>(
+    request: &Wanted,
+    needs: &Needs,
+    node: &Node,
+    report: &'a GpuNodeStatus,
+) -> Option<Shortage<'a>> {
+    let Wanted { class, choice, .. } = request;
+    let is_of_class = |gpu: &GpuStatus| match class {
+        Class::Share => gpu.free_mib.is_some(),
+        _ => gpu.resource.as_deref().and_then(Class::of_resource) == Some(*class),
+    };
+    let suits = |gpu: &&GpuStatus| {
+        is_of_class(gpu) && choice.takes(&gpu.card()) && choice.uuid.as_ref().is_none_or(|uuid| **uuid == gpu.uuid)
+    };
+    let free_in = |gpu: &&GpuStatus| match choice.share {
+        Some(size) => gpu.free_mib.and_then(|free| free.checked_div(size.0)).unwrap_or(0) as u32,
+        None => gpu.free_devices(),
+    };
+    let gpus = Vec::from_iter(report.gpus.iter().filter(suits));
+    let doubt = gpus.iter().find_map(|gpu| doubt(gpu, report.phase, Some(node)));
+    let room = doubt.map_or_else(|| Ok(Room::for_claims(gpus.iter().map(free_in).sum())), Err);
+    let rivals = needs.claimed.iter().filter(|other| request.is_as_wide_as(other));
+    let wanted = rivals.fold(0, |total: u32, other| total.saturating_add(other.count));
+    (!room.as_ref().is_ok_and(|room| room.free >= wanted)).then_some(Shortage { wanted, gpus, room })
 }

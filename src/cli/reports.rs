@@ -1,6 +1,6 @@
 //! What the plugins report in their `GpuNode`s, and how far that can be trusted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
 use kube::api::{ListParams, ObjectMeta};
@@ -9,7 +9,9 @@ use serde::Deserialize;
 
 use super::connection::{has_code, list};
 use super::hidden_names;
-use crate::api::gpu_node::{GpuNode, GpuNodeStatus, GpuStatus, Phase};
+use crate::api::dra::{DRIVER, slice_name};
+use crate::api::gpu_node::{CLAIMS_NOT_SERVED, GpuNode, GpuNodeStatus, GpuStatus, Phase};
+use crate::k8s::dra::ResourceSlice;
 use crate::k8s::node::Node;
 use crate::k8s::taints;
 
@@ -22,6 +24,13 @@ pub type Reports = BTreeMap<String, Option<GpuNodeStatus>>;
 struct StatusOnly {
     metadata: ObjectMeta,
     status: Option<GpuNodeStatus>,
+}
+
+/// Its devices would be most of the work of reading it.
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = ResourceSlice)]
+struct SliceName {
+    metadata: ObjectMeta,
 }
 
 /// Why what the plugin last wrote does not mean that a pod could have a GPU.
@@ -85,14 +94,40 @@ pub async fn read_as_stored(client: &Client) -> Result<Option<Reports>> {
         }
         other => other.context("cannot list the GpuNodes")?,
     };
-    Ok(Some(gpu_nodes.into_iter().map(|gpu_node| (gpu_node.name_any(), gpu_node.status)).collect()))
+    let mut reports = gpu_nodes.into_iter().map(|gpu_node| (gpu_node.name_any(), gpu_node.status)).collect();
+    mark_those_without_slices(client, &mut reports).await;
+    Ok(Some(reports))
+}
+
+/// A plugin that was killed leaves its report behind. In DRA mode only its ResourceSlice shows that, since kubelet
+/// deletes it. A user who may not list those takes the report's word.
+async fn mark_those_without_slices(client: &Client, reports: &mut Reports) {
+    // A plugin that cannot publish says so itself.
+    let serves_claims = |report: &GpuNodeStatus| {
+        let has_failed = report.problems.iter().any(|problem| problem.reason == CLAIMS_NOT_SERVED);
+        report.phase == Phase::Serving && !has_failed && report.gpus.iter().any(GpuStatus::is_for_claims)
+    };
+    if !reports.values().flatten().any(serves_claims) {
+        return;
+    }
+    let ours = ListParams::default().fields(&format!("spec.driver={DRIVER}"));
+    let Ok(slices) = list::<SliceName>(client, ours).await else {
+        return;
+    };
+    let names = BTreeSet::from_iter(slices.iter().map(SliceName::name_any));
+    for (_, report) in reports.iter_mut().filter(|(node, _)| !names.contains(&slice_name(node))) {
+        if let Some(report) = report.as_mut().filter(|report| serves_claims(report)) {
+            report.phase = Phase::Stopped;
+        }
+    }
 }
 
 pub fn doubt(gpu: &GpuStatus, phase: Phase, node: Option<&Node>) -> Option<Doubt> {
     let Some(node) = node else {
         return Some(Doubt::NodeUnread);
     };
-    let is_advertised = gpu.resource.as_ref().is_some_and(|resource| node.allocatable(resource) > 0.0);
+    let is_advertised =
+        gpu.is_for_claims() || gpu.resource.as_ref().is_some_and(|resource| node.allocatable(resource) > 0.0);
     if !node.is_ready() {
         Some(Doubt::NodeNotReady)
     } else if phase == Phase::Stopped {
@@ -101,7 +136,7 @@ pub fn doubt(gpu: &GpuStatus, phase: Phase, node: Option<&Node>) -> Option<Doubt
         Some(Doubt::OtherPlugin)
     } else if phase == Phase::Unknown {
         Some(Doubt::UnknownPhase)
-    } else if gpu.free_devices() == 0 {
+    } else if gpu.free_devices() == 0 && gpu.free_mib.unwrap_or(0) == 0 {
         None
     } else if !is_advertised {
         Some(Doubt::PluginDead)

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::api::dra::is_claimed;
 use crate::api::gpu_node::{GpuStatus, HELD_AS, State};
 use crate::k8s::node::Node;
 use crate::text::some_of;
@@ -18,12 +19,20 @@ pub struct Room {
 }
 
 impl Room {
+    /// The scheduler books a claim by the device, so nothing counts twice.
+    pub fn for_claims(free: u32) -> Self {
+        Self { free, largest_request: free, blocking_pods: BTreeSet::new() }
+    }
+
     /// `gpus` are all that the node has.
     pub fn of(resource: &str, gpus: &[GpuStatus], node: Option<&Node>) -> Self {
         let pool = gpus.iter().filter(|gpu| gpu.resource.as_deref() == Some(resource));
         let free: u32 = pool.map(GpuStatus::free_devices).sum();
         if free == 0 {
             return Self::default();
+        }
+        if is_claimed(resource) {
+            return Self::for_claims(free);
         }
         let (mut held_in_service, mut held_out) = (0, 0);
         let (mut blocking_pods, mut beside_strays) = (BTreeSet::new(), BTreeSet::new());

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::api::gpu_node::{GpuNodeStatus, GpuStatus};
-use crate::gpu::{Card, Mib, Share};
+use crate::gpu::{Card, MIB_PER_CLAIMED_GB, Mib, Share};
+
+/// Bounds the list of sizes, whatever a node reports.
+const MAX_CLAIMED_MIB: u64 = 1 << 20;
 
 pub struct Sizes {
     /// The GPUs and slices that a task can have to itself, smallest first.
@@ -78,6 +81,11 @@ fn least_of_each_share(gpus: &[&GpuStatus]) -> BTreeMap<Share, u64> {
     for (share, mib) in gpus.iter().filter_map(|gpu| gpu.share().zip(gpu.share_mib)) {
         let least = shares.entry(share).or_insert(mib);
         *least = mib.min(*least);
+    }
+    // A claim can have any size.
+    let largest = gpus.iter().filter(|gpu| gpu.free_mib.is_some()).filter_map(|gpu| gpu.memory_mib).max();
+    for gb in 1..largest.unwrap_or(0).min(MAX_CLAIMED_MIB) / MIB_PER_CLAIMED_GB {
+        shares.entry(Share { gb: gb as u32 }).or_insert(gb * MIB_PER_CLAIMED_GB);
     }
     shares
 }

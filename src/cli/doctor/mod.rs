@@ -1,6 +1,7 @@
 //! `gpuslot doctor`: what is wrong, and how to mend it.
 
 mod chart_pods;
+mod claims;
 mod cluster;
 mod cluster_queues;
 mod discovery;

@@ -6,6 +6,7 @@ use super::cluster::Cluster;
 use super::findings::Findings;
 use super::{nearest, nodes, shares};
 use crate::admission::catalog::NodeOffer;
+use crate::api::dra::Class;
 use crate::api::gpu_node::{GpuNodeStatus, Phase, State};
 use crate::api::pool::Pool;
 use crate::cli::reports::Doubt;
@@ -60,7 +61,11 @@ pub fn examine(cluster: &Cluster, name: &str, findings: &mut Findings) -> Result
 fn describe_pool(pool: &Pool, node: &Node, report: Option<&GpuNodeStatus>) -> String {
     let types: Vec<_> = pool.cards.iter().filter_map(Card::type_name).collect();
     let types = if types.is_empty() { String::new() } else { format!(" ({})", types.join(", ")) };
-    let offered = format!("it offers {} of {}{types}", node.allocatable(&pool.resource), pool.resource);
+    let offered = match pool.class() {
+        Some(Class::Share) => return format!("it offers {}GB as shares of any size{types}", pool.count),
+        Some(class) => format!("it offers {} to claims for {}{types}", pool.count, class.device_class()),
+        None => format!("it offers {} of {}{types}", node.allocatable(&pool.resource), pool.resource),
+    };
     let Some(report) = report else {
         return offered;
     };

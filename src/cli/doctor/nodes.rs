@@ -74,7 +74,7 @@ pub fn troubles(cluster: &Cluster, node: &Node, offer: &NodeOffer) -> BTreeSet<T
         None => found.extend(unserved_hardware(node, &offer.pools, &cluster.installation.settings)),
     }
     found.extend(offer.fault.as_ref().map(|fault| Trouble::new(fault.to_string(), published::REMEDY)));
-    found.extend(offer.pools.iter().filter_map(mixed_models));
+    found.extend(offer.pools.iter().filter(|pool| pool.class().is_none()).filter_map(mixed_models));
     found
 }
 

@@ -12,6 +12,7 @@ use crate::admission::fit::{Needs, Obstacle};
 use crate::admission::misfit::in_words;
 use crate::admission::plan::hides_gpus;
 use crate::admission::template::{Amount, Container, PodTemplate};
+use crate::api::dra::is_claimed;
 use crate::api::gpu_node::{GpuStatus, Holder};
 use crate::api::settings::Settings;
 use crate::api::usage::Task;
@@ -65,7 +66,9 @@ impl PlacedPod<'_> {
             return;
         }
 
-        let is_lacking = |resource: &&String| node.is_some_and(|node| !node.status.allocatable.contains_key(*resource));
+        let is_lacking = |resource: &&String| {
+            !is_claimed(resource) && node.is_some_and(|node| !node.status.allocatable.contains_key(*resource))
+        };
         if let Some(resource) = self.needs.counts.keys().find(is_lacking) {
             let text = format!("it is on {node_name}, which has no {resource}, and kubelet ignores such a request");
             findings.problem(&text, LEAVE_TO_SCHEDULER);
@@ -122,9 +125,9 @@ impl PlacedPod<'_> {
         container.amounts().any(is_gpu)
     }
 
-    /// A pod's own variable wins over the plugin's.
+    /// A pod's own variable wins over the device plugin's, and loses to a claim's.
     fn hides_its_gpus(&self, container: &Container) -> bool {
-        hides_gpus(container) && self.has_gpus(container)
+        hides_gpus(container) && self.has_gpus(container) && self.needs.claimed.is_empty()
     }
 
     fn explain_failure(&self, reason: &str, node: Option<&Node>, settings: &Settings, findings: &mut Findings) {

@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
+use super::claims;
 use super::cluster::Cluster;
 use super::ending::{Ending, Evidence, Exit, Subject, gone};
 use super::findings::Findings;
@@ -52,6 +53,9 @@ pub async fn examine(cluster: &Cluster, name: &str, findings: &mut Findings) -> 
     let Some(pod) = api.get_opt(name).await.context("cannot read the pod")? else {
         return gone::examine(cluster, name, findings).await;
     };
+    if claims::examine(cluster, &pod, findings).await {
+        return Ok(());
+    }
     let has_used_gpus = has_begun(&pod) && wants_gpus(cluster, &template_of(&pod)?);
     let evidence = if has_used_gpus { Evidence::read(cluster, &pod).await } else { Evidence::default() };
     let mut unread = Findings::default();
@@ -172,8 +176,15 @@ impl<'a> Examiner<'a> {
             words.extend(pod.annotation(RESOLVED).map(|said| format!("The webhook wrote: {said}")));
         }
         let spec = &pod.spec;
-        let key =
-            json!([needs.counts, needs.foreign, spec.required_terms(), spec.node_selector, spec.tolerations, words]);
+        let key = json!([
+            needs.counts,
+            needs.claimed,
+            needs.foreign,
+            spec.required_terms(),
+            spec.node_selector,
+            spec.tolerations,
+            words
+        ]);
         let answer = self.waits.entry(key.to_string()).or_insert_with(|| {
             let mut findings = Findings::default();
             waiting_pod::examine(self.cluster, needs, &words, &mut findings);

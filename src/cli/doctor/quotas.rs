@@ -9,6 +9,7 @@ use kube::api::ListParams;
 use super::cluster::Cluster;
 use super::findings::Findings;
 use crate::admission::Site;
+use crate::api::dra::{Class, is_claimed};
 use crate::cli::connection::list;
 use crate::k8s::quantity;
 use crate::text::some_of;
@@ -28,7 +29,7 @@ pub async fn examine(cluster: &Cluster, findings: &mut Findings) {
     let quotas = findings.listed(quotas, "the ResourceQuotas of all namespaces", "they are not checked");
     let quotas: Vec<_> = quotas.into_iter().flatten().map(Quota::of).collect();
     let site = cluster.site();
-    report_escapes(&quotas, &resource_names(&site), findings);
+    report_escapes(&quotas, &resource_names(&site), &site.settings.resource, findings);
     if site.policy.packs() {
         report_limits_on_affinity(&quotas, &site, findings);
     }
@@ -48,13 +49,18 @@ pub fn resource_names(Site { settings, policy, catalog }: &Site) -> BTreeSet<Str
 }
 
 /// A quota counts one resource name, and the webhook may choose another. That may be meant, so it is a note.
-fn report_escapes(quotas: &[Quota], ours: &BTreeSet<String>, findings: &mut Findings) {
+fn report_escapes(quotas: &[Quota], ours: &BTreeSet<String>, default: &str, findings: &mut Findings) {
     let mut by_namespace = BTreeMap::<&str, Vec<&Quota>>::new();
     for quota in quotas {
         by_namespace.entry(&quota.namespace).or_default().push(quota);
     }
+    // Where every node is in DRA mode, a line for the default name limits nothing at all.
+    let has_claims = ours.iter().any(|resource| is_claimed(resource));
+    let is_for_gpus = |quota: &&Quota| {
+        ours.iter().any(|resource| quota.mentions(resource)) || (has_claims && quota.mentions(default))
+    };
     let mut names_by_gap = BTreeMap::<Vec<&str>, Vec<String>>::new();
-    for quota in quotas.iter().filter(|quota| ours.iter().any(|resource| quota.mentions(resource))) {
+    for quota in quotas.iter().filter(is_for_gpus) {
         let beside = &by_namespace[quota.namespace.as_str()];
         let is_limited = |resource: &&str| beside.iter().any(|other| other.covers(quota) && other.limits(resource));
         let unlimited: Vec<&str> = ours.iter().map(String::as_str).filter(|resource| !is_limited(resource)).collect();
@@ -63,12 +69,17 @@ fn report_escapes(quotas: &[Quota], ours: &BTreeSet<String>, findings: &mut Find
         }
     }
     for (unlimited, names) in &names_by_gap {
-        let lines: Vec<_> = unlimited.iter().map(|resource| format!("requests.{resource}")).collect();
+        let lines: Vec<_> = unlimited.iter().map(|resource| key_for(resource)).collect();
         findings
             .note(&format!("pods that get {} escape the ResourceQuota's limit on GPUs", some_of(unlimited)))
             .remedy(&format!("Each resource name needs a line of its own: add {}", lines.join(", ")))
             .about(names);
     }
+}
+
+/// The line of a ResourceQuota that limits it.
+fn key_for(resource: &str) -> String {
+    Class::of_resource(resource).map_or_else(|| format!("requests.{resource}"), Class::quota_key)
 }
 
 /// Packing is a preferred pod affinity across all namespaces, which is just what such a quota counts.
@@ -107,12 +118,13 @@ impl Quota {
     }
 
     fn limits(&self, resource: &str) -> bool {
-        self.line(&format!("requests.{resource}")).is_some()
+        self.line(&key_for(resource)).is_some()
     }
 
     /// The API server takes two more spellings, and counts nothing by them.
     fn mentions(&self, resource: &str) -> bool {
-        ["requests.", "limits.", ""].iter().any(|prefix| self.line(&format!("{prefix}{resource}")).is_some())
+        self.limits(resource)
+            || ["limits.", ""].iter().any(|prefix| self.line(&format!("{prefix}{resource}")).is_some())
     }
 
     fn allows_no_pod(&self) -> bool {

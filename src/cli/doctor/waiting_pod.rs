@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::cluster::Cluster;
 use super::findings::Findings;
+use crate::admission::catalog::NodeOffer;
 use crate::admission::fit::{Needs, Obstacle};
 use crate::admission::misfit::in_words;
 use crate::api::gpu_node::{GpuStatus, State};
@@ -16,6 +17,8 @@ use crate::text::some_of;
 pub const CHANGE_REQUEST: &str = "Add such a node, or change the request; `gpuslot explain` shows what it means";
 const HEED_SCHEDULER: &str = "Mend what the scheduler names, such as CPU, memory or volumes";
 const KEEPS_TO_SHARE: &str = "It waits for a share of that size, even while a larger share or a whole GPU is free";
+const CHANGED_MODE: &str = "A limit cannot run on a node in DRA mode, nor a claim on any other. If its nodes have changed \
+    their mode, create the pod or its Job again";
 const WAIT_OR_HEED: &str = "Wait if the scheduler finds too few GPUs free, or else mend what it names";
 
 /// How near a pod is to running on a node. A later one is nearer.
@@ -48,6 +51,9 @@ pub fn examine(cluster: &Cluster, needs: &Needs, others_words: &[String], findin
         // Its selection is too large for admission to judge, but each node has been tried here.
         (None, Nearness::Never) => findings.problem(&format!("it asks for {asks}, and {NEVER}"), CHANGE_REQUEST),
     };
+    if is_for_other_mode(cluster, needs) {
+        finding.detail(CHANGED_MODE);
+    }
     if !unjudged.is_empty() {
         nodes_by_cause
             .insert("not judged, since it lists the resource and does not say of which GPUs".into(), unjudged);
@@ -63,6 +69,12 @@ pub fn examine(cluster: &Cluster, needs: &Needs, others_words: &[String], findin
     }
 }
 
+fn is_for_other_mode(cluster: &Cluster, needs: &Needs) -> bool {
+    let catalog = cluster.site().catalog;
+    let others = if needs.claimed.is_empty() { catalog.for_claims() } else { catalog.for_limits() };
+    !others.hosts().is_empty() && catalog.hosts().iter().all(|node| !needs.could_use(node))
+}
+
 /// The best of any node, and the nodes by what keeps the pod off them.
 fn prospects<'a>(cluster: &'a Cluster, needs: &Needs) -> (Nearness, BTreeMap<String, Vec<&'a str>>) {
     let supply = Supply::new(cluster.site().catalog, &cluster.nodes, |name| cluster.reports.get(name));
@@ -71,7 +83,7 @@ fn prospects<'a>(cluster: &'a Cluster, needs: &Needs) -> (Nearness, BTreeMap<Str
     for (node, prospect) in supply.prospects(needs) {
         let (nearness, cause) = match prospect {
             Prospect::WhenFree(shortage) => (Nearness::WhenFree, describe(&shortage)),
-            Prospect::Never(Obstacle::NoResource(resource)) if node.capacity(&resource) > 0.0 => continue,
+            Prospect::Never(Obstacle::NoResource(resource)) if is_unjudged(cluster, node, &resource) => continue,
             Prospect::Never(obstacle) => (Nearness::Never, obstacle.to_string()),
             Prospect::Now if cluster.hidden.reports => (Nearness::Now, "it fits".into()),
             Prospect::Now => (Nearness::Now, "no lack of GPUs is known".into()),
@@ -82,14 +94,17 @@ fn prospects<'a>(cluster: &'a Cluster, needs: &Needs) -> (Nearness, BTreeMap<Str
     (best, nodes_by_cause)
 }
 
-/// Those that have one of its resources, and no pool that tells of it.
 fn nodes_outside_pools<'a>(cluster: &'a Cluster, needs: &Needs) -> Vec<&'a str> {
     let catalog = cluster.site().catalog;
     let resources: Vec<_> = needs.counts.keys().filter(|resource| catalog.has_outside_pools(resource)).collect();
-    let has_pool =
-        |node: &Node, name: &str| catalog.host(node.name()).is_some_and(|one| one.offer.pool(name).is_some());
-    let is_outside = |node: &&Node| resources.iter().any(|name| node.capacity(name) > 0.0 && !has_pool(node, name));
+    let is_outside = |node: &&Node| resources.iter().any(|name| is_unjudged(cluster, node, name));
     cluster.nodes.iter().filter(is_outside).map(Node::name).collect()
+}
+
+/// Whether it has the resource, and no pool that tells of it.
+fn is_unjudged(cluster: &Cluster, node: &Node, resource: &str) -> bool {
+    let offer = || NodeOffer::of(node, &cluster.installation.settings);
+    node.capacity(resource) > 0.0 && offer().has_outside_pools(resource)
 }
 
 fn describe(shortage: &Shortage) -> String {

@@ -27,7 +27,7 @@ pub struct Page<'a> {
     format: Option<Format>,
     site: Site<'a>,
     text: String,
-    /// All but those that were denied.
+    /// All but those that were denied, each after the templates of its claims.
     objects: Vec<Value>,
 }
 
@@ -71,6 +71,15 @@ impl<'a> Page<'a> {
             self.describe(pod)?;
         }
         self.text.push('\n');
+        for claim in preview.pods.iter().filter_map(|pod| pod.pod.claim()) {
+            let mut template = claim.template();
+            if let Some(namespace) = preview.object.pointer("/metadata/namespace") {
+                template["metadata"]["namespace"] = namespace.clone();
+            }
+            if !self.objects.contains(&template) {
+                self.objects.push(template);
+            }
+        }
         self.objects.push(preview.object);
         Ok(())
     }
@@ -97,6 +106,12 @@ impl<'a> Page<'a> {
         let decisions = pod.decisions();
         if !decisions.is_empty() {
             self.text.push_str(&table_of(&decisions)?);
+        }
+        if let Some(claim) = pod.pod.claim() {
+            line(&mut self.text, "  Its claim is made of this template, which the webhook creates:");
+            for row in terminal::yaml(&claim.template())?.lines() {
+                line(&mut self.text, &format!("    {row}"));
+            }
         }
         for warning in pod.warnings() {
             self.warn(warning);

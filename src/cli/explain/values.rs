@@ -34,6 +34,7 @@ const CHART_VALUES: &[&str] = &[
     "imagePullSecrets",
     "log",
     "migStrategy",
+    "mode",
     "mofedEnabled",
     "monitoring",
     "nodeSelector",
@@ -76,6 +77,9 @@ pub fn read(path: &Path, settings: &mut Settings) -> Result<Policy> {
 
 /// Follows what the chart's webhook-configuration.yaml writes in `gpuslot.io/settings`.
 fn apply(values: &Value, settings: &mut Settings) -> Result<()> {
+    if let Some(mode) = values.get("mode") {
+        settings.mode = parse::<Option<_>>("mode", mode)?.unwrap_or_default();
+    }
     if let Some(name) = values.get("resourceName") {
         settings.resource = parse("resourceName", name)?;
     }

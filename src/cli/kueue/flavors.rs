@@ -102,7 +102,11 @@ impl Members<'_> {
 
 /// The plainest first: `a100`, `a100-40gb`, `a100sxm-40gb`. No other pool has the last.
 fn possible_names(pool: &Pool) -> [String; 4] {
-    let sharing = pool.share().map(|share| format!("share-{share}")).or_else(|| pool.shared.then(|| "shared".into()));
+    let sharing = pool
+        .share()
+        .map(|share| format!("share-{share}"))
+        .or_else(|| pool.class().map(|class| format!("{class}-claim")))
+        .or_else(|| pool.shared.then(|| "shared".into()));
     let named = |of_card: fn(&Card) -> Option<String>| {
         let cards =
             pool.cards.iter().map(|card| of_card(card).or_else(|| card.type_name()).unwrap_or_else(|| "gpu".into()));

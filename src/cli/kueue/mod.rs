@@ -2,7 +2,7 @@
 
 mod flavors;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -16,6 +16,7 @@ use super::kueue_objects::{GROUP, VERSIONS};
 use super::options::parse_namespace;
 use super::{manifests, terminal};
 use crate::admission::catalog::{Catalog, NodeOffer};
+use crate::api::dra::Class;
 use crate::api::nvidia_labels::is_gpu_resource;
 use crate::gpu::Share;
 use crate::k8s::node::Node;
@@ -92,8 +93,23 @@ pub async fn run(arguments: Arguments) -> Result<()> {
             ));
         }
     }
+    note_device_classes(&flavors);
     cluster.note_what_has_no_flavor();
     Ok(())
+}
+
+/// Kueue reads them from its configuration file, which is no object that we could print.
+fn note_device_classes(flavors: &[Flavor]) {
+    let classes = BTreeSet::from_iter(flavors.iter().filter_map(|flavor| Class::of_resource(&flavor.resource)));
+    let mapping =
+        |class: &Class| format!("{{name: {}, deviceClassNames: [{}]}}", class.resource(), class.device_class());
+    if !classes.is_empty() {
+        terminal::note(&format!(
+            "note: some nodes are in DRA mode. Kueue 0.18 and later count their claims only with this in its configuration: \
+             resources: {{deviceClassMappings: [{}]}}",
+            Vec::from_iter(classes.iter().map(mapping)).join(", ")
+        ));
+    }
 }
 
 /// A pod gets one flavor from each group, so each resource name for GPUs has a group of its own.

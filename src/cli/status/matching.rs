@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::Toleration;
 
 use crate::admission::policy::Alternative;
+use crate::api::dra::is_claimed;
 use crate::api::gpu_node::GpuStatus;
 use crate::cli::installation::Installation;
 use crate::gpu::{Card, GpuType};
@@ -60,7 +61,8 @@ impl<'a> Types<'a> {
         }
         let is_same_kind = offer.card.profile.is_some() == hardware.profile.is_some();
         let resource = alternative.resource.as_ref().unwrap_or(&self.installation.settings.resource);
-        let has_its_resource = offer.resource.as_deref() == Some(resource.as_str());
+        let has_its_resource =
+            offer.resource.as_deref().is_some_and(is_claimed) || offer.resource.as_deref() == Some(resource.as_str());
         is_same_kind && (has_its_resource || hardware.matches(&offer.card))
     }
 }

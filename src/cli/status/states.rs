@@ -42,11 +42,16 @@ impl<'a> NewPod<'a> {
 
     /// Afterwards only a GPU, a replica or a share that it could have is free.
     pub fn correct(&self, status: &mut GpuNodeStatus, node: Option<&Node>) {
-        // Kubelet may give any GPU of a resource name, so one of another type bars them all.
+        // Kubelet may give any GPU of a resource name, so one of another type bars them all. A claim chooses.
         let not_allowed = status.gpus.iter().filter(|gpu| !self.allowed_types.include(gpu, node));
         let barred = Vec::from_iter(not_allowed.map(|gpu| gpu.resource.clone()));
         for gpu in status.gpus.iter_mut().filter(|gpu| matches!(gpu.state, State::Free | State::Allocated)) {
-            let Some((state, reason)) = self.hindrance(gpu, status.phase, node, barred.contains(&gpu.resource)) else {
+            let is_barred = if gpu.is_for_claims() {
+                !self.allowed_types.include(gpu, node)
+            } else {
+                barred.contains(&gpu.resource)
+            };
+            let Some((state, reason)) = self.hindrance(gpu, status.phase, node, is_barred) else {
                 continue;
             };
             if gpu.state == State::Free || state == State::Unknown {
@@ -54,6 +59,7 @@ impl<'a> NewPod<'a> {
             }
             gpu.reason = Some(reason);
             gpu.free_replicas = gpu.free_replicas.and(Some(0));
+            gpu.free_mib = gpu.free_mib.and(Some(0));
         }
     }
 
@@ -68,7 +74,7 @@ impl<'a> NewPod<'a> {
             let is_drained = matches!(doubt, Doubt::NodeUnschedulable | Doubt::NodeInTrouble(_));
             return Some((if is_drained { State::Drained } else { State::Unknown }, doubt.to_string()));
         }
-        let node = node.filter(|_| gpu.free_devices() > 0)?;
+        let node = node.filter(|_| gpu.free_devices() > 0 || gpu.free_mib > Some(0))?;
         let reason = self.rule_against(node, is_barred).or_else(|| self.taint_against(gpu, node))?;
         Some((State::Reserved, reason))
     }

@@ -10,6 +10,7 @@ use super::sources::Sources;
 use crate::admission::Site;
 use crate::admission::catalog::Catalog;
 use crate::admission::fit::{Needs, Obstacle};
+use crate::api::dra::Class;
 use crate::api::gpu_node::GpuStatus;
 use crate::cli::installation::Installation;
 use crate::cli::reports::pools;
@@ -79,8 +80,10 @@ impl Tally {
             let is_uniform = wanted.len() == pool.len() && type_names.len() == 1;
             let resource = pool[0].resource.as_deref().filter(|_| is_uniform);
             let largest_request = resource.map_or(0, |resource| Room::of(resource, gpus, node).largest_request);
-            for gpu in wanted {
-                self.add_gpu(name, gpu, largest_request);
+            for gpu in wanted.iter().copied() {
+                // A claim chooses its cards.
+                let alike = wanted.iter().filter(|other| gpu.is_for_claims() && other.card() == gpu.card());
+                self.add_gpu(name, gpu, largest_request.max(alike.map(|other| other.free_devices()).sum()));
             }
         }
     }
@@ -89,8 +92,8 @@ impl Tally {
         let key = Key { type_name: self.type_name(gpu), shared: gpu.replicas.is_some(), share: gpu.share() };
         // A container holds one share.
         let largest_request = if key.share.is_some() { largest_request.min(1) } else { largest_request };
-        if let Some(resource) = &gpu.resource {
-            self.types.entry(node.into()).or_default().entry(resource.clone()).or_default().insert(key.clone());
+        for resource in gpu.resource.iter().cloned().chain(gpu.free_mib.map(|_| Class::Share.resource().to_string())) {
+            self.types.entry(node.into()).or_default().entry(resource).or_default().insert(key.clone());
         }
         let count = self.counts.entry(key).or_default();
         count.total += gpu.replicas.unwrap_or(1);
@@ -157,6 +160,10 @@ impl Tally {
         });
         let nodes = hosts.filter_map(|host| self.types.get(host.host.node_name()));
         let keys = nodes.flat_map(|node| needs.counts.keys().filter_map(|resource| node.get(resource)).flatten());
-        keys.min_by_key(|key| (key.shared, Reverse(self.counts[*key].total), *key))
+        let is_claimed = |key: &&Key| {
+            let mut cards = self.type_names.iter().filter(|(_, name)| **name == key.type_name);
+            needs.claimed.first().is_none_or(|request| cards.any(|(card, _)| request.choice.takes(card)))
+        };
+        keys.filter(is_claimed).min_by_key(|key| (key.shared, Reverse(self.counts[*key].total), *key))
     }
 }

@@ -14,6 +14,7 @@ use crate::cli::room::while_held_by;
 use crate::cli::share_limit;
 use crate::cli::sharing::type_cell;
 use crate::cli::terminal::{Table, line};
+use crate::gpu::MIB_PER_CLAIMED_GB;
 use crate::text::some_of;
 
 const STATE_COLUMN: usize = 4;
@@ -146,6 +147,7 @@ fn holder_or_reason(row: &Row, now: Option<Timestamp>) -> String {
         let kind = gpu.share().map_or("time-sliced replicas".into(), |share| format!("shares of {share}"));
         parts.push(format!("{free} of {all} {kind} free"));
     }
+    parts.extend(gpu.free_mib.map(|mib| format!("{}GB free for shares", mib / MIB_PER_CLAIMED_GB)));
     let mut users = holder_names(&gpu.holders);
     users.extend(gpu.processes.iter().map(ToString::to_string));
     // Several containers of one pod may share a GPU.

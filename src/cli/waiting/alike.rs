@@ -21,7 +21,15 @@ impl<Answer> Alike<Answer> {
         let gpus = amounts.filter(|amount| needs.resources().any(|name| name == amount.resource));
         let asks = Vec::from_iter(gpus.map(|amount| (amount.resource, amount.request.or(amount.limit))));
         let spec = &pod.spec;
-        let key = (&needs.counts, asks, spec.required_terms(), &spec.node_selector, &spec.node_name, &spec.tolerations);
+        let key = (
+            &needs.counts,
+            &needs.claimed,
+            asks,
+            spec.required_terms(),
+            &spec.node_selector,
+            &spec.node_name,
+            &spec.tolerations,
+        );
         self.0.entry(format!("{key:?}")).or_insert_with(search)
     }
 }

@@ -77,6 +77,7 @@ fn describe_by_their_pods(workloads: &mut [Workload], pods: &[UnplacedPod]) {
         let pod = workload.metadata.owner_references.iter().find_map(|owner| by_uid.get(owner.uid.as_str()));
         if let (Some(pod), [only]) = (pod, workload.spec.pod_sets.as_mut_slice()) {
             only.template.metadata.clone_from(&pod.template.metadata);
+            only.template.read_claim();
         }
     }
 }
