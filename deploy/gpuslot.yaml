@@ -183,6 +183,12 @@ spec:
                       description: When the remembered fault began.
                       nullable: true
                       type: string
+                    freeMiB:
+                      description: The memory that shares can still have, if claims may share it.
+                      format: uint64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     freeReplicas:
                       description: How many of its replicas can be had now.
                       format: uint32
@@ -1054,6 +1060,7 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [nodes, nodes/status, events]}
       - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods]}
       - {apiGroups: [gpuslot.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [gpunodes, gpunodes/status]}
+      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [resourceslices]}
   matchConditions:
     - name: from-the-plugin
       expression: request.userInfo.username == 'system:serviceaccount:gpuslot:gpuslot-plugin'
@@ -1064,11 +1071,15 @@ spec:
       expression: dyn(object)
     - name: old
       expression: dyn(oldObject)
+    # The API server lets no update change a slice's node or its driver.
+    - name: slice
+      expression: "request.operation == 'DELETE' ? variables.old : variables.new"
     # The node that the write is about.
     - name: subject
       expression: >-
         request.kind.kind == 'Event' ? variables.new.?source.?host.orValue('')
         : request.kind.kind == 'Pod' ? variables.old.spec.?nodeName.orValue('')
+        : request.kind.kind == 'ResourceSlice' ? variables.slice.spec.?nodeName.orValue('')
         : object.metadata.name
     # Of a Node: the keys that are added, changed or removed.
     - name: changedLabels
@@ -1089,6 +1100,14 @@ spec:
         request.kind.kind != 'Pod' || (variables.old.spec.containers + variables.old.spec.?initContainers.orValue([])).exists(container,
           container.?resources.?limits.orValue({}).exists(name,
             name.startsWith('gpuslot.io/share-') && container.resources.limits[name] != '0'))
+        || variables.old.metadata.?annotations[?'gpuslot.io/claim'].orValue('').contains('"class":"share"')
+    - message: a gpuslot plugin may write only its own ResourceSlice
+      reason: Forbidden
+      expression: >-
+        request.kind.kind != 'ResourceSlice' || (
+          variables.slice.spec.driver == 'gpuslot.io'
+          && variables.slice.spec.pool.name == variables.node
+          && variables.slice.metadata.name == variables.node + '.gpuslot.io')
     - message: a gpuslot plugin may change only its own labels and annotations
       reason: Forbidden
       expression: >-

@@ -5,6 +5,9 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# Which of kubelet's APIs serves the GPUs: devicePlugin, or dra on Kubernetes 1.34 and later.
+# The label gpuslot.io/mode sets it for one node.
+mode: devicePlugin
 # The name under which GPUs are advertised.
 resourceName: nvidia.com/gpu
 # Gives some models their own name, on every node that has them. A node with several models needs it:

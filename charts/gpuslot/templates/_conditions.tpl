@@ -130,6 +130,9 @@ pod.?metadata.?annotations.orValue({}).exists(key,
         || (amounts[name] != '0' && {{ include "gpuslot.isTypeAsName" . | indent 10 | trim }})
         || (({{ include "gpuslot.isServedName" . }})
           && ({{ include "gpuslot.hasAmountToRepair" . }}))
+        {{- if include "gpuslot.prefersClaims" . }}
+        || (amounts[name] != '0' && ({{ include "gpuslot.needsClaim" . }}))
+        {{- end }}
         || ({{ include "gpuslot.isShareName" . }}
           && (!(amounts[name] in ['0', '1']) || {{ include "gpuslot.hasAmountToRepair" . }}
             || (amounts[name] == '1' && {{ include "gpuslot.hasSeveralGpuNames" . }})))
@@ -170,6 +173,11 @@ name in {{ include "gpuslot.servedNames" . }} || name.startsWith('nvidia.com/mig
 {{/* Of `name`. A container holds one share, so only the webhook may judge any other count. */}}
 {{- define "gpuslot.isShareName" -}}
 name.matches('^gpuslot[.]io/share-[1-9][0-9]*gb$')
+{{- end }}
+
+{{/* Of `name`, under `mode: dra`. No such node lists it, so its pod would hang, or with a nodeName run with no GPU. */}}
+{{- define "gpuslot.needsClaim" -}}
+{{ include "gpuslot.isServedName" . }} || name.startsWith('gpuslot.io/')
 {{- end }}
 
 {{/* Of `amounts`. */}}

@@ -72,3 +72,19 @@ their taints, so its pod there would be Pending for ever and stall each rollout.
 {{- define "gpuslot.mountsRun" -}}
 {{ ne (toString .Values.plugin.mountRun) "false" }}
 {{- end }}
+
+{{/* Not empty if a node may be put in DRA mode. A label can do that, so it goes by the cluster and not by `mode`. */}}
+{{- define "gpuslot.hasDra" -}}
+{{- $isNewEnough := semverCompare ">=1.34.0-0" .Capabilities.KubeVersion.Version }}
+{{- if and (include "gpuslot.prefersClaims" .) (not $isNewEnough) }}
+{{- fail (printf "mode: dra needs Kubernetes 1.34 or later, and this is %s; leave mode out, or give helm template --kube-version" .Capabilities.KubeVersion.Version) }}
+{{- end }}
+{{- /* Only a real cluster tells of kinds, so `helm template` does not send DeviceClasses to an older one. */}}
+{{- $isServed := .Capabilities.APIVersions.Has "resource.k8s.io/v1/DeviceClass" }}
+{{- if or (include "gpuslot.prefersClaims" .) (and .Values.plugin.enabled $isServed) }}true{{ end }}
+{{- end }}
+
+{{/* Not empty under `mode: dra`. */}}
+{{- define "gpuslot.prefersClaims" -}}
+{{- if and .Values.plugin.enabled (eq (toString .Values.mode) "dra") }}true{{ end }}
+{{- end }}

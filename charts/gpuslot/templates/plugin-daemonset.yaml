@@ -5,7 +5,10 @@
 {{- /* An upgrade with --reuse-values has no defaults for values that are new. */}}
 {{- $usage := .Values.usage | default dict }}
 {{- $usageDir := ternary "" "/run/gpuslot/usage" (eq (toString $usage.file) "false") }}
+{{- $hasDra := include "gpuslot.hasDra" . }}
 {{- $variables := dict
+  "GPUSLOT_MODE" (ternary "" "dra" (empty (include "gpuslot.prefersClaims" .)))
+  "GPUSLOT_HAS_DRA" $hasDra
   "GPUSLOT_RESOURCE_NAME" .Values.resourceName
   "GPUSLOT_GPU_RESOURCES" $named
   "GPUSLOT_EXCLUDE_GPUS" .Values.excludeGpus
@@ -110,6 +113,10 @@ spec:
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            {{- if $hasDra }}
+            - {name: dra-registry, mountPath: /var/lib/kubelet/plugins_registry}
+            - {name: dra-driver, mountPath: /var/lib/kubelet/plugins/gpuslot.io}
+            {{- end }}
             {{- with $usageDir }}
             - {name: usage, mountPath: {{ . }}}
             {{- end }}
@@ -125,6 +132,10 @@ spec:
         - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
         - {name: device-plugins, hostPath: {path: {{ .Values.plugin.devicePluginDir | quote }}}}
         - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" .Values.plugin.kubeletDir | clean | quote }}}}
+        {{- if $hasDra }}
+        - {name: dra-registry, hostPath: {path: {{ printf "%s/plugins_registry" .Values.plugin.kubeletDir | clean | quote }}}}
+        - {name: dra-driver, hostPath: {path: {{ printf "%s/plugins/gpuslot.io" .Values.plugin.kubeletDir | clean | quote }}, type: DirectoryOrCreate}}
+        {{- end }}
         {{- with $usageDir }}
         # In memory, since its files are written every few seconds, and a full disk must not keep a container from starting.
         - {name: usage, hostPath: {path: {{ . }}, type: DirectoryOrCreate}}

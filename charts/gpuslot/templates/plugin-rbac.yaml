@@ -16,6 +16,11 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [gpuslot.io], resources: [gpunodes], verbs: [list, watch, create]}
   - {apiGroups: [gpuslot.io], resources: [gpunodes/status], verbs: [update, patch]}
+  {{- if include "gpuslot.hasDra" . }}
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, patch, delete]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -7,6 +7,9 @@ rules:
   - {apiGroups: [gpuslot.io], resources: [gpunodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [list]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [gpuslot], verbs: [get]}
+  {{- if include "gpuslot.hasDra" . }}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list]}
+  {{- end }}
 {{- /* The proxy reaches any port of a pod's address, which on the host's network is any port of the node. */}}
 {{- $mayProxy := not .Values.webhook.hostNetwork }}
 {{- if $mayProxy }}

@@ -23,6 +23,7 @@
 {{- $named = append $named (dict "name" .name "types" $types) }}
 {{- end }}
 {{- $settings := dict "resource" .Values.resourceName "gpuResources" $named "guard" $guard "plugin" .Values.plugin.enabled "mountRun" (eq (include "gpuslot.mountsRun" .) "true") "exemptNamespaces" $exempt }}
+{{- if include "gpuslot.prefersClaims" . }}{{ $_ := set $settings "mode" "dra" }}{{ end }}
 {{- $_ := set $annotations "gpuslot.io/settings" (toJson $settings) }}
 {{- if .Values.webhook.certManager.enabled }}
 {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/gpuslot-webhook" .Release.Namespace) }}
@@ -40,7 +41,8 @@
 
 {{- define "gpuslot.entry" -}}
 admissionReviewVersions: [v1]
-sideEffects: None
+{{- /* For a node in DRA mode, it makes ResourceClaimTemplates. */}}
+sideEffects: {{ if include "gpuslot.hasDra" (index . 0) }}NoneOnDryRun{{ else }}None{{ end }}
 # So that containers which later webhooks add are guarded too.
 reinvocationPolicy: IfNeeded
 # No caBundle: it is injected, and even a placeholder would show as drift.

@@ -13,6 +13,9 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [gpuslot]
     verbs: [list, watch, patch]
+  {{- if include "gpuslot.hasDra" . }}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get, create]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
