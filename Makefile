@@ -1,12 +1,13 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: test lint test-local test-nvidia test-cluster test-stacks test-hardware test-upgrade record-release test-engines test-integrations test-peer test-install test-oldest soak demo demo-stop release bench generate
+.PHONY: test lint test-local test-nvidia test-cluster test-stacks test-dra test-hardware test-upgrade record-release test-engines test-integrations test-peer test-install test-oldest soak demo demo-stop release bench generate
 
 TOOLS := . tests/lab/env.sh &&
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 PLAIN_INSTALL := LAB_VALUES=tests/nvidia/values.yaml
 ON_LAST_RELEASE := RELEASED=1 NODES="cpu h100 a100 spare"
+IN_DRA_MODE := LAB_VALUES=tests/lab/values.yaml,tests/lab/dra.yaml
 SCRIPTS = $(shell grep -rlE '^.(!/bin/(ba)?sh| shellcheck)' .ci scripts tests)
 
 test:
@@ -46,6 +47,14 @@ test-stacks:
 	tests/nvidia/install driver toolkit
 	NODES="cpu nvidia-default nvidia-installed operator driver-only no-cdi red-hat" $(PLAIN_INSTALL) tests/cluster/run --ignored stacks::
 
+# Time-slicing needs the device plugin. Shares need a gate, which is off by default before Kubernetes 1.36.
+test-dra:
+	$(IN_DRA_MODE) tests/cluster/run --include-ignored allocation:: faults:: visibility:: usage:: dra:: --skip time_sliced --skip dra::shares::
+	NODES="cpu spare" LAB_GATES=DRAConsumableCapacity=true $(IN_DRA_MODE) tests/cluster/run --ignored dra::shares::
+	tests/nvidia/install driver toolkit
+	NODES="cpu nvidia-default nvidia-installed operator driver-only red-hat" $(PLAIN_INSTALL),tests/lab/dra.yaml \
+	  tests/cluster/run --ignored stacks::where_ stacks::beside_
+
 test-hardware:
 	@tests/nvidia/hardware
 
@@ -59,6 +68,7 @@ test-engines:
 	tests/engines/install
 	tests/cluster/run --ignored engines:: --skip on_any_stack --skip one_of_two_nodes
 	NODES="cpu h100 h100-twin" tests/cluster/run --ignored one_of_two_nodes
+	NODES="cpu h100 a100 l40s" $(IN_DRA_MODE) tests/cluster/run --ignored nextflow_gives usage_by_process
 	tests/nvidia/install driver toolkit
 	NODES="cpu operator driver-only" $(PLAIN_INSTALL) tests/cluster/run --ignored on_any_stack
 
@@ -79,7 +89,8 @@ test-oldest:
 	LAB_KUBERNETES=1.30.3 LAB_HELM=3.15.1 tests/cluster/run
 
 soak:
-	NODES="cpu h100 a100" SOAK_TASKS=$${SOAK_TASKS:-2000} TIME_LIMIT=3h tests/cluster/run soak:: $(if $(PEER),--include-ignored)
+	NODES="cpu h100 a100" SOAK_TASKS=$${SOAK_TASKS:-2000} TIME_LIMIT=3h $(if $(filter dra,$(MODE)),$(IN_DRA_MODE)) \
+	  tests/cluster/run soak:: $(if $(PEER),--include-ignored)
 
 demo:
 	@scripts/demo

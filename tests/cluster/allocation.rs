@@ -23,7 +23,7 @@ fn assert_has_one_gpu_and_no_other(task: &Inside, machine: &Machine) {
 }
 
 /// The model of each GPU that the task has.
-fn models(task: &Inside, machine: &Machine) -> Vec<String> {
+pub fn models(task: &Inside, machine: &Machine) -> Vec<String> {
     let uuids = task.uuids();
     machine.gpus.iter().filter(|gpu| uuids.contains(&gpu.uuid)).map(|gpu| gpu.name.clone()).collect()
 }
@@ -52,11 +52,20 @@ fn a_plain_limit_works_with_and_without_the_webhook() {
     let mut lab = Lab::alone(&[Node::H100]);
     let order = Node::H100.machine().uuids_in_pci_order();
     let first = lab.start(&limited("first", GPU, 2, "h100"));
-    assert!(lab.pod("first")["metadata"]["annotations"].is_null(), "a pod that needs nothing was changed");
+    assert_eq!(lab.pod("first")["metadata"]["annotations"].is_object(), in_dra_mode(), "only a claim needs a change");
+    lab.create(&job_of(&limited("second", GPU, 2, "h100")).with("/spec/suspend", json!(true)));
     lab.create(&job_of(&annotated("stored", "h100")).with("/spec/suspend", json!(true)));
     lab.afterwards(|| scale_webhook(2));
     scale_webhook(0);
-    let second = lab.start(&limited("second", GPU, 2, "h100"));
+    let second = if in_dra_mode() {
+        // Only the webhook can make a claim of a limit, and it has done so in this Job.
+        lab.dry_run(&limited("second", GPU, 2, "h100")).fails_with("failed calling webhook");
+        lab.kubectl(r#"patch job second -p {"spec":{"suspend":false}}"#).ok();
+        lab.inside("job/second")
+    } else {
+        lab.dry_run(&job_of(&limited("job", GPU, 1, "h100"))).ok();
+        lab.start(&limited("second", GPU, 2, "h100"))
+    };
     for task in [&first, &second] {
         assert_eq!(task.get("CUDA_VISIBLE_DEVICES"), Some("0,1"));
         assert!(order.chunks(2).any(|pair| pair == task.uuids()), "not a pair on one switch, in PCI order: {task:?}");
@@ -67,7 +76,6 @@ fn a_plain_limit_works_with_and_without_the_webhook() {
     // What needs the webhook fails closed, and all else goes on.
     lab.dry_run(&annotated("typed", "h100")).fails_with("failed calling webhook");
     lab.dry_run(&limited("typed", "h100.com/gpu", 1, "h100")).fails_with("failed calling webhook");
-    lab.dry_run(&job_of(&limited("job", GPU, 1, "h100"))).ok();
     lab.dry_run(&limited("other", "amd.com/gpu", 1, "h100")).ok();
     kubectl(&format!("-n kube-system run a --image {IMAGE} --annotations gpuslot.io/accelerator=1 --dry-run=server"))
         .ok();
@@ -87,7 +95,8 @@ fn each_type_of_a_mixed_node_gets_its_own_cards() {
     assert_eq!(models(&a10, &machine), ["NVIDIA A10"]);
     let m10 = lab.start(&annotated("m10", "m10:2"));
     assert_eq!(models(&m10, &machine), ["Tesla M10"; 2]);
-    assert_eq!(lab.pod("m10")["spec"]["containers"][0]["resources"]["limits"], json!({"gpuslot.io/m10": "2"}));
+    let limits = if in_dra_mode() { json!(null) } else { json!({"gpuslot.io/m10": "2"}) };
+    assert_eq!(lab.pod("m10")["spec"]["containers"][0]["resources"]["limits"], limits);
 
     // The only A10 is taken, and every A100 is free.
     lab.create(&annotated("second-a10", "a10"));
@@ -104,7 +113,7 @@ fn running_pods_keep_their_gpus_through_a_kubelet_restart_and_an_upgrade() {
     lab.create(&in_init.with("/metadata/annotations", json!({"accelerator.gpuslot.io/init": "m10:3"})));
     let m10s = lab.inside("m10s -c init").uuids();
     Node::H100.restart_kubelet();
-    until_eq(|| Node::H100.allocatable(GPU), "4");
+    until_eq(|| Node::H100.offered(), 4);
     uuids.extend(lab.start(&annotated("between", "h100:1")).uuids());
 
     // This also moves the M10s to another name, under which kubelet would give them again.
@@ -119,8 +128,10 @@ fn running_pods_keep_their_gpus_through_a_kubelet_restart_and_an_upgrade() {
         assert_eq!(status["containerStatuses"][0]["restartCount"], 0);
     }
 
-    until_eq(|| Node::MIXED.object()["status"]["capacity"]["gpuslot.io/small"].clone(), "3");
-    assert_eq!(Node::MIXED.allocatable("gpuslot.io/small"), "0");
+    if !in_dra_mode() {
+        until_eq(|| Node::MIXED.object()["status"]["capacity"]["gpuslot.io/small"].clone(), "3");
+        assert_eq!(Node::MIXED.allocatable("gpuslot.io/small"), "0");
+    }
     lab.create(&annotated("renamed", "m10:3"));
     lab.await_unschedulable("renamed");
     lab.kubectl("delete pod m10s").ok();

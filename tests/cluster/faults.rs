@@ -31,7 +31,7 @@ fn a_fault_is_told_outlives_restarts_and_ends_with_a_reboot() {
     until_eq(|| node.describe().matches(&told).count(), 2);
     until_contains(|| lab.kubectl("describe pod holder").ok(), &told);
     assert_eq!(condition(node), "True");
-    assert_eq!(node.allocatable(GPU), "1");
+    assert_eq!(node.offered(), 1);
     await_finding(&format!("spare: GPU {index} is unhealthy: Xid 79"));
     assert!(gpuslot(&format!("doctor holder -n {}", lab.namespace)).out.contains("is unhealthy: Xid 79"));
 
@@ -41,7 +41,7 @@ fn a_fault_is_told_outlives_restarts_and_ends_with_a_reboot() {
     assert_ne!(lab.start(&limited("next", GPU, 1, "spare")).uuids(), [uuid]);
     lab.create(&limited("waiting", GPU, 1, "spare"));
     lab.await_unschedulable("waiting");
-    assert_eq!(node.object()["status"]["capacity"][GPU], "2");
+    assert!(in_dra_mode() || node.object()["status"]["capacity"][GPU] == "2");
 
     lab.kubectl("delete pods --all").ok();
     node.reboot();
@@ -80,11 +80,11 @@ fn a_cordon_lasts_and_lets_go_of_the_gpu_and_uncordon_clears_a_fault() {
     node.restart_plugin();
     kubectl("delete gpunode l40s").ok();
     until_eq(|| node.states(), ["free", "cordoned"]);
-    until_eq(|| node.allocatable(GPU), "1");
+    until_eq(|| node.offered(), 1);
 
     gpuslot("cordon l40s --all").ok();
     until_eq(|| [0, 1].map(is_open), [false, false]);
-    until_eq(|| node.allocatable(GPU), "0");
+    until_eq(|| node.offered(), 0);
     gpuslot("uncordon l40s --all").ok();
     until_eq(|| node.states(), ["free", "cordoned"]);
     gpuslot("uncordon l40s 1").ok();

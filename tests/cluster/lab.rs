@@ -117,6 +117,11 @@ pub fn lab_folder() -> PathBuf {
     std::env::var("LAB").expect("no cluster; use tests/cluster/run").into()
 }
 
+/// Whether the chart is installed with `mode: dra`.
+pub fn in_dra_mode() -> bool {
+    std::env::var("LAB_VALUES").is_ok_and(|files| files.contains("dra.yaml"))
+}
+
 /// Runs a command such as `upgrade` or `template` on the chart, with these values beside the lab's.
 pub fn helm(verb: &str, values: &Value) -> Outcome {
     let chart = std::env::var("CHART").unwrap_or_else(|_| "charts/gpuslot".into());

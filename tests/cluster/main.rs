@@ -5,6 +5,7 @@ mod certificates;
 mod controllers;
 mod devices;
 mod doctor;
+mod dra;
 mod engines;
 mod faults;
 mod install;

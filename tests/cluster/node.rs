@@ -8,6 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use crate::lab::*;
+use crate::objects::{GPU, limited};
 use crate::processes;
 use crate::wait::{until, until_eq};
 
@@ -94,6 +95,35 @@ impl Node {
         self.object()["status"]["allocatable"][resource].as_str().unwrap_or_default().into()
     }
 
+    /// The UUIDs in its ResourceSlice. `None` if it has none.
+    pub fn published(self) -> Option<Vec<String>> {
+        let slice = kubectl(&format!("get resourceslice {}.gpuslot.io -o json", self.0));
+        let slice: Value = serde_json::from_str(&slice.out).ok()?;
+        let devices = slice["spec"]["devices"].as_array().into_iter().flatten();
+        Some(
+            devices
+                .map(|device| device["attributes"]["gpu.nvidia.com/uuid"]["string"].as_str().unwrap().into())
+                .collect(),
+        )
+    }
+
+    /// How many whole GPUs the scheduler counts on, held or not.
+    pub fn offered(self) -> usize {
+        if in_dra_mode() {
+            self.published().unwrap_or_default().len()
+        } else {
+            self.allocatable(GPU).parse().unwrap_or(0)
+        }
+    }
+
+    /// `mode` is as the label has it. Returns once the webhook knows.
+    pub fn switch_to(self, lab: &Lab, mode: &str) {
+        kubectl(&format!("label --overwrite node {} gpuslot.io/mode={mode}", self.0)).ok();
+        let probe = || lab.dry_run(&limited("probe", GPU, 1, self.0));
+        let is_switched = |seen: &Outcome| seen.err.is_empty() && seen.out.contains("by-gpuslot") == (mode == "dra");
+        until("the webhook to see the mode", probe, is_switched);
+    }
+
     pub fn describe(self) -> String {
         kubectl(&format!("describe node {}", self.0)).ok()
     }
@@ -114,6 +144,9 @@ impl Node {
         let are_all_free = |gpus: &Vec<Value>| !gpus.is_empty() && gpus.iter().all(|gpu| gpu["state"] == "free");
         let gpus = until("every GPU to be free", || self.gpus(), are_all_free);
         let resource = gpus[0]["resource"].as_str().unwrap();
+        if resource.ends_with("-claim") {
+            return until_eq(|| self.published().map(|uuids| uuids.len()), Some(gpus.len()));
+        }
         let of_that_resource = gpus.iter().filter(|gpu| gpu["resource"] == resource);
         let devices: u64 = of_that_resource.map(|gpu| gpu["replicas"].as_u64().unwrap_or(1)).sum();
         until_eq(|| self.allocatable(resource), devices.to_string());
@@ -188,6 +221,14 @@ impl Node {
 
     /// Of any plugin, with any of the node's kubelets.
     fn registrations(self) -> usize {
+        // Kubelet logs no DRA driver's.
+        if in_dra_mode() {
+            return self
+                .plugin_log()
+                .lines()
+                .filter(|line| line.contains("registered with kubelet") && line.contains("driver"))
+                .count();
+        }
         let log = std::fs::read(self.folder().join("kubelet.log")).unwrap();
         String::from_utf8_lossy(&log).matches("Got registration request from device plugin").count()
     }
@@ -223,6 +264,11 @@ impl Node {
         let path = self.folder().join("disk/lib/kubelet/device-plugins/kubelet_internal_checkpoint");
         let checkpoint: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
         serde_json::from_value(checkpoint["Data"]["RegisteredDevices"][resource].clone()).unwrap_or_default()
+    }
+
+    /// The whole GPUs that a new pod can be given, held or not.
+    pub fn in_service(self) -> Vec<String> {
+        if in_dra_mode() { self.published().unwrap_or_default() } else { self.healthy_in_kubelet(GPU) }
     }
 
     /// Puts the simulated machine back as it was, and clears every cordon and fault.

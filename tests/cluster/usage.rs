@@ -108,7 +108,7 @@ fn doctor_says_what_a_failed_pod_had_and_that_it_probably_ran_out_of_memory() {
     let script =
         "GPU_LOAD=80,22500 /bin/sleep 600 & until grep -q xids $GPUSLOT_USAGE_FILE; do sleep 0.2; done; exit 7";
     lab.create(&playing("hungry", "a10", script));
-    until_eq(|| lab.usage("")["tasks"][0]["peakMemoryMiB"].take(), 22500);
+    until_eq(|| lab.usage("")["tasks"][0]["peakMemoryMiB"].clone(), 22500);
     until_contains(|| gpuslot("status mixed").ok(), "/hungry; held ");
     node.raise(1, 31);
     lab.await_records(["hungry/main"]);

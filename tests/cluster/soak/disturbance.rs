@@ -8,8 +8,8 @@ use serde_json::json;
 use super::queue::Queue;
 use crate::lab::*;
 use crate::node::SERVING_PROCESS;
-use crate::objects::GPU;
-use crate::wait::{until, until_eq};
+use crate::objects::Edit;
+use crate::wait::{until, until_contains, until_eq};
 
 pub const KUBELET: &str = "^kubelet";
 pub const GPUS_PER_NODE: usize = 4;
@@ -23,6 +23,7 @@ pub enum Disturbance {
     Cordon,
     CordonAll,
     Settings,
+    ModeSwitch,
     StrayProcess,
     Fault,
     Crash,
@@ -32,19 +33,22 @@ pub enum Disturbance {
 }
 
 impl Disturbance {
-    pub const ALL: [Self; 11] = [
-        Self::Upgrade,
-        Self::Restart,
-        Self::Cordon,
-        Self::CordonAll,
-        Self::Settings,
-        Self::StrayProcess,
-        Self::Fault,
-        Self::Crash,
-        Self::KubeletRestart,
-        Self::WebhookKill,
-        Self::Rotation,
-    ];
+    /// Time-slicing is the setting that changes, and DRA mode has none.
+    pub fn all() -> [Self; 11] {
+        [
+            Self::Upgrade,
+            Self::Restart,
+            Self::Cordon,
+            Self::CordonAll,
+            if in_dra_mode() { Self::ModeSwitch } else { Self::Settings },
+            Self::StrayProcess,
+            Self::Fault,
+            Self::Crash,
+            Self::KubeletRestart,
+            Self::WebhookKill,
+            Self::Rotation,
+        ]
+    }
 
     /// The most pods that the disturbed node may lose, as the manual promises.
     pub fn allowance(self) -> usize {
@@ -64,6 +68,7 @@ impl Disturbance {
             Self::Cordon => cordon(queue, node, gpu),
             Self::CordonAll => cordon_all(node),
             Self::Settings => share_one_gpu(queue, node),
+            Self::ModeSwitch => switch_and_return(queue, node, gpu, random),
             Self::StrayProcess => occupy(queue, node, gpu),
             Self::Fault => fail(queue, node, gpu),
             Self::Crash => kill(queue, node, gpu, SERVING_PROCESS),
@@ -71,15 +76,14 @@ impl Disturbance {
             Self::WebhookKill => Node("cpu").signal("KILL", "gpuslot webhook"),
             Self::Rotation => crate::certificates::renew(),
         }
-        until_eq(|| node.healthy_in_kubelet(GPU).len(), GPUS_PER_NODE);
+        until_eq(|| node.in_service().len(), GPUS_PER_NODE);
     }
 }
 
 /// Lets tasks run on the node's other GPUs, and checks that no new one gets this one.
 fn run_without(queue: &Queue, node: Node, gpu: usize) {
     let uuid = node.machine().uuids_in_pci_order().remove(gpu);
-    let await_kubelet =
-        || until("kubelet to hear of it", || node.healthy_in_kubelet(GPU), |healthy| !healthy.contains(&uuid));
+    let await_kubelet = || until("kubelet to hear of it", || node.in_service(), |healthy| !healthy.contains(&uuid));
     await_kubelet();
     // In its first second the plugin may take its word back.
     queue.await_those_placed(node);
@@ -95,7 +99,7 @@ fn cordon(queue: &Queue, node: Node, gpu: usize) {
 
 fn cordon_all(node: Node) {
     gpuslot(&format!("cordon {} --all", node.0)).ok();
-    until_eq(|| node.healthy_in_kubelet(GPU).len(), 0);
+    until_eq(|| node.in_service().len(), 0);
     gpuslot(&format!("uncordon {} --all", node.0)).ok();
 }
 
@@ -105,6 +109,27 @@ fn share_one_gpu(queue: &Queue, node: Node) {
     kubectl(&format!("{label}=shared")).ok();
     run_without(queue, node, 0);
     kubectl(&format!("{label}-")).ok();
+}
+
+/// Each way, tasks of the new mode run while those of the old one hold most of the GPUs.
+fn switch_and_return(queue: &Queue, node: Node, gpu: usize, random: &mut Rng) {
+    let mut add_with_limit = |seconds_held| {
+        let name = format!("limit-{:08x}", random.u32(..));
+        let task = queue.checks.pod(&name, "1", 1, seconds_held);
+        queue.add(&[task.with("/spec/nodeSelector", json!({"kubernetes.io/hostname": node.0}))]);
+        name
+    };
+    let uuids = node.machine().uuids_in_pci_order();
+    let gates = queue.checks.end_only(&uuids[gpu], &uuids);
+    node.switch_to(queue.lab, "devicePlugin");
+    let short = [0.5; PROVING_TASKS].map(&mut add_with_limit);
+    queue.await_end_of(&short, node);
+    drop(gates);
+
+    for name in [15.0; GPUS_PER_NODE - 1].map(add_with_limit) {
+        until_contains(|| queue.lab.kubectl(&format!("logs {name}")).out, "checked");
+    }
+    kubectl(&format!("label node {} gpuslot.io/mode-", node.0)).ok();
 }
 
 fn occupy(queue: &Queue, node: Node, gpu: usize) {

@@ -11,7 +11,6 @@ use fastrand::Rng;
 use serde_json::json;
 
 use crate::lab::*;
-use crate::objects::GPU;
 use crate::wait::until_eq;
 use disturbance::Disturbance;
 use queue::{BATCH, Loss, Queue};
@@ -46,7 +45,9 @@ fn lab_for_soak() -> Lab {
     let mut lab = Lab::alone(&NODES);
     for node in NODES {
         node.report_as_usual(&mut lab);
-        lab.afterwards(move || drop(kubectl(&format!("label node {} nvidia.com/device-plugin.config-", node.0))));
+        lab.afterwards(move || {
+            drop(kubectl(&format!("label node {} nvidia.com/device-plugin.config- gpuslot.io/mode-", node.0)))
+        });
     }
     lab
 }
@@ -66,8 +67,8 @@ fn round(disturbances: &[Disturbance], random: &mut Rng) -> Vec<(Disturbance, No
 
 fn await_recovery(queue: &Queue, node: Node) {
     let offers_what_kubelet_has = || {
-        let healthy = node.healthy_in_kubelet(GPU).len();
-        healthy > 0 && node.allocatable(GPU) == healthy.to_string()
+        let healthy = node.in_service().len();
+        healthy > 0 && node.offered() == healthy
     };
     until_eq(offers_what_kubelet_has, true);
     queue.await_tasks(node, 1);
@@ -122,7 +123,7 @@ fn no_gpu_is_held_twice_or_given_while_it_is_out_and_no_disturbance_eats_the_que
     let trials = queue.keep_full_during(random.fork(), || {
         let mut trials = Vec::new();
         while queue.seen().succeeded() < setting("SOAK_TASKS", 1) || trials.is_empty() {
-            for (disturbance, node) in round(&Disturbance::ALL, &mut random) {
+            for (disturbance, node) in round(&Disturbance::all(), &mut random) {
                 trials.push(trial(&queue, disturbance, node, || disturbance.inflict(&queue, node, &mut random)));
             }
         }

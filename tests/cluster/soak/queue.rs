@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufReader;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::{Condvar, Mutex, MutexGuard};
 
 use fastrand::Rng;
@@ -40,7 +40,7 @@ pub struct Seen {
     pub broken_off: Vec<Value>,
 }
 
-/// A pod that kubelet refused or could not start.
+/// A pod that kubelet refused, could not start, or could not prepare at its first try.
 #[derive(Debug)]
 pub struct Loss {
     pub node: String,
@@ -67,6 +67,19 @@ impl Seen {
 
     fn waiting(&self) -> usize {
         self.created.saturating_sub(self.placed.len())
+    }
+
+    /// Such a pod would wait a minute for kubelet's next try, so it counts as lost and is deleted.
+    fn note_unprepared(&mut self, event: &Value) -> Option<String> {
+        let [name, node, message] = [&event["involvedObject"]["name"], &event["source"]["host"], &event["message"]]
+            .map(|text| text.as_str().unwrap());
+        let known = ["booked twice", "cannot be used", "not registered", "Unavailable"];
+        let cause =
+            format!("not prepared: {}", known.into_iter().find(|words| message.contains(words)).unwrap_or(message));
+        self.ended.insert(name.into()).then(|| {
+            self.losses.push(Loss { node: node.into(), cause });
+            name.into()
+        })
     }
 
     /// Takes a new state of a pod that has a node.
@@ -99,14 +112,18 @@ impl<'a> Queue<'a> {
 
     /// Runs `work` once the queue is full, and keeps it so until that ends or fails.
     pub fn keep_full_during<T: Send>(&self, mut random: Rng, work: impl FnOnce() -> T + Send) -> T {
-        let arguments = "get pods --watch --field-selector spec.nodeName!= -o json".split(' ');
-        let mut watch = Command::new("kubectl");
-        let mut watch = watch.args(["-n", &self.lab.namespace]).args(arguments).stdout(Stdio::piped()).spawn().unwrap();
-        let pods = serde_json::Deserializer::from_reader(BufReader::new(watch.stdout.take().unwrap()));
+        let (pod_watch, pods) = self.watch("pods", "spec.nodeName!=");
+        let (event_watch, events) = self.watch("events", "reason=FailedPrepareDynamicResources");
         std::thread::scope(|scope| {
             scope.spawn(|| {
-                for pod in pods.into_iter::<Value>().map_while(Result::ok) {
+                for pod in pods {
                     self.seen().note(&pod);
+                    self.changed.notify_all();
+                }
+            });
+            scope.spawn(|| {
+                for name in events.filter_map(|event| self.seen().note_unprepared(&event)) {
+                    self.lab.kubectl(&format!("delete pod --wait=false {name}"));
                     self.changed.notify_all();
                 }
             });
@@ -117,8 +134,10 @@ impl<'a> Queue<'a> {
             let filled = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
                 self.fill_until(&mut random, || working.is_finished());
             }));
-            watch.kill().unwrap();
-            watch.wait().unwrap();
+            for mut watch in [pod_watch, event_watch] {
+                watch.kill().unwrap();
+                watch.wait().unwrap();
+            }
             // In one call, since kubectl would delete five a second while the scheduler goes on placing the rest.
             kubectl(&format!(
                 "delete --raw /api/v1/namespaces/{}/pods?fieldSelector=spec.nodeName=",
@@ -126,6 +145,14 @@ impl<'a> Queue<'a> {
             ));
             filled.and(working.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
+    }
+
+    /// The objects come until the process is killed.
+    fn watch(&self, kind: &str, fields: &str) -> (Child, impl Iterator<Item = Value> + use<>) {
+        let arguments = ["-n", &self.lab.namespace, "get", kind, "--watch", "--field-selector", fields, "-o", "json"];
+        let mut watch = Command::new("kubectl").args(arguments).stdout(Stdio::piped()).spawn().unwrap();
+        let objects = serde_json::Deserializer::from_reader(BufReader::new(watch.stdout.take().unwrap()));
+        (watch, objects.into_iter().map_while(Result::ok))
     }
 
     fn fill_until(&self, random: &mut Rng, is_done: impl Fn() -> bool) {
@@ -151,18 +178,26 @@ impl<'a> Queue<'a> {
             let name = format!("task-{:08x}", random.u32(..));
             tasks.push(self.checks.pod(&name, &format!("h100|a100-40gb:{count}"), count, 0.5 + 3.0 * random.f32()));
         }
+        self.add(&tasks);
+    }
+
+    pub fn add(&self, tasks: &[Value]) {
         let sent = self.lab.send("create", &json!({"apiVersion": "v1", "kind": "List", "items": tasks}));
         assert!(sent.err.lines().all(|line| line.contains("failed calling webhook")), "{}", sent.err);
         let failed = sent.err.lines().count();
         let mut seen = self.seen();
         seen.not_created += failed;
-        seen.created += BATCH - failed;
+        seen.created += tasks.len() - failed;
     }
 
     /// Waits until so many more tasks have succeeded on the node.
     pub fn await_tasks(&self, node: Node, count: usize) {
         let before = self.seen().succeeded_on(node);
         self.wait_until("tasks to end", node, |seen| seen.succeeded_on(node) >= before + count);
+    }
+
+    pub fn await_end_of(&self, tasks: &[String], node: Node) {
+        self.wait_until("some tasks to end", node, |seen| tasks.iter().all(|name| seen.ended.contains(name)));
     }
 
     /// Waits until each task that is on the node now has ended. Kubelet may tell of a refusal many seconds late.

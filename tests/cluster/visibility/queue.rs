@@ -48,7 +48,8 @@ fn the_queue_has_what_waits_and_status_counts_it() {
     let namespace = lab.namespace.clone();
     let as_member = || run_as("team", &namespace, GPUSLOT, "queue -A");
     let seen = until("the member's pods", as_member, |seen| seen.code == Some(0));
-    assert!(seen.out.contains("Insufficient nvidia.com/gpu") && seen.out.contains("pod/gated"), "{seen:?}");
+    let schedulers_words = if in_dra_mode() { "cannot allocate all claims" } else { "Insufficient nvidia.com/gpu" };
+    assert!(seen.out.contains(schedulers_words) && seen.out.contains("pod/gated"), "{seen:?}");
     assert!(seen.err.contains("you may not list nodes") && !seen.err.contains("Workloads"), "{seen:?}");
 
     define_workloads(&mut lab);

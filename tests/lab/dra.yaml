@@ -1,0 +1,3 @@
+# Laid over values.yaml by `make test-dra`.
+mode: dra
+gpuResources: []
