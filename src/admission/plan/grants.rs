@@ -80,6 +80,7 @@ pub fn grant_of<'a>(ask: &Ask, intent: &Intent, site: &Site<'a>) -> Result<Grant
 fn resolution_of<'a>(ask: &Ask, site: &Site<'a>) -> Result<Resolution<'a>, Denial> {
     if let Some(resource) = &ask.own_resource
         && ask.is_plain()
+        && ask.request.types.is_empty()
     {
         return Ok(Resolution::as_written(resource, site));
     }
