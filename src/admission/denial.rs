@@ -38,8 +38,8 @@ pub enum Denial {
     SeveralByUuid { container: String, count: u32 },
     #[error("the pod asks for {0} GPUs, and a claim holds at most {MAX_DEVICES}; ask for fewer")]
     TooManyForClaim(u32),
-    #[error("its node {} is in DRA mode, and has no {resource}; ask for a type or for nvidia.com/gpu", quoted(.node))]
-    NoSuchLimit { node: String, resource: ResourceName },
+    #[error("the node that the pod names is in DRA mode, and has no {0}; ask for a type or for nvidia.com/gpu")]
+    NoSuchLimit(ResourceName),
     #[error("cannot make the ResourceClaimTemplate {name}, without which the pod would get no GPU: {cause}")]
     NoTemplate { name: String, cause: String },
     #[error("container {} asks for {}: {cause}", quoted(.container), quoted(.resource))]

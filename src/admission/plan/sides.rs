@@ -9,6 +9,7 @@ use crate::admission::resolve::Fit;
 use crate::admission::site::Site;
 use crate::admission::warning::Warnings;
 use crate::api::dra::is_claimed;
+use crate::api::keys::{NODE_LABEL, RESOLVED};
 
 /// The pod's requests, as they are put to the nodes of one mode.
 struct Attempt<'i, 'a> {
@@ -21,12 +22,16 @@ struct Attempt<'i, 'a> {
 /// How well an attempt has gone. An earlier field counts for more, and `true` is better.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Merit {
+    /// It gives no limit on the side of claims, and no claim on the other.
+    suits_its_side: bool,
     runs_with_share: bool,
     runs: bool,
     /// Only a taint, say, is in its way.
     nearly_runs: bool,
     /// An autoscaler can add a node for a limit.
     has_nodes_to_come: bool,
+    /// Some node has such cards, though something else keeps the pod off it.
+    has_cards: bool,
     has_nodes: bool,
     is_granted: bool,
     knows_type: bool,
@@ -39,7 +44,9 @@ pub fn choose<'i, 'a>(
     warnings: &mut Warnings,
 ) -> Result<(Intent<'i>, Grants<'a>), Denial> {
     let has_choice = site.settings.prefers_claims() || !site.catalog.for_claims().offers().is_empty();
-    let is_bound_to_claims = site.catalog.for_claims().host(&intent.pod.spec.node_name).is_some();
+    let spec = &intent.pod.spec;
+    let is_bound_to_claims =
+        spec.node_selector.contains_key(NODE_LABEL) || site.catalog.for_claims().host(&spec.node_name).is_some();
     let best = if is_bound_to_claims {
         Attempt::new(intent, site.for_claims())
     } else if has_choice && intent.asks().next().is_some() {
@@ -62,10 +69,7 @@ pub fn choose<'i, 'a>(
     // Kubelet ignores a limit on a resource that its node lacks, and would start the pod with no GPU.
     if is_bound_to_claims && let Some(limit) = grants.each.iter().find(|grant| !is_claimed(&grant.resolution.resource))
     {
-        return Err(Denial::NoSuchLimit {
-            node: best.intent.pod.spec.node_name.clone(),
-            resource: limit.resolution.resource.clone(),
-        });
+        return Err(Denial::NoSuchLimit(limit.resolution.resource.clone()));
     }
     if let Some(claim) = grants.claim() {
         check_max_count(claim.device_count().into(), &best.intent.rules)?;
@@ -73,10 +77,11 @@ pub fn choose<'i, 'a>(
     Ok((best.intent, grants))
 }
 
-/// A pod keeps the form that it has where that may have been counted, and else follows the chart's `mode`.
+/// A pod keeps the form that an earlier pass gave it or a queue has counted, and else follows the chart's `mode`.
 fn prefers_claims(intent: &Intent, site: &Site) -> bool {
     let has_claim = intent.asks().any(|ask| ask.own_resource.as_ref().is_some_and(|own| is_claimed(own)));
-    has_claim || (site.settings.prefers_claims() && !is_charged(intent.pod))
+    let keeps_limits = is_charged(intent.pod) || intent.pod.annotation(RESOLVED).is_some();
+    has_claim || (site.settings.prefers_claims() && !keeps_limits)
 }
 
 impl<'i, 'a> Attempt<'i, 'a> {
@@ -95,7 +100,9 @@ impl<'i, 'a> Attempt<'i, 'a> {
             site.policy.declares_nodes(&self.intent.pod.spec.node_selector)
                 || (site.expects_nodes() && (is_declared || self.is_any_type()))
         };
+        let mut resources = grants.iter().flat_map(|grants| &grants.each).map(|grant| &grant.resolution.resource);
         Merit {
+            suits_its_side: resources.all(|resource| is_claimed(resource) == self.side.catalog.is_for_claims()),
             runs_with_share: running.is_some_and(|grants| grants.each.iter().any(|grant| grant.resolution.is_share())),
             runs: running.is_some(),
             nearly_runs: met_now
@@ -103,6 +110,7 @@ impl<'i, 'a> Attempt<'i, 'a> {
             has_nodes_to_come: running.is_none()
                 && !self.side.catalog.is_for_claims()
                 && grants.is_some_and(is_expected),
+            has_cards: met_now.is_some() && !self.side.catalog.offers().is_empty(),
             has_nodes: !self.side.catalog.offers().is_empty(),
             is_granted: grants.is_some(),
             knows_type: self.knows_type(),

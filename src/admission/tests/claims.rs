@@ -33,7 +33,7 @@ fn dra_node(name: &str, pools: &[Pool]) -> Node {
 }
 
 /// `pooled` has an A10 and three M10s, `large` has two H100s of which one can be shared, and `sliced` has slices.
-fn only_claims(policy: &str) -> Cluster {
+pub fn only_claims(policy: &str) -> Cluster {
     let h100 = |count| [(count, "NVIDIA H100 80GB HBM3", 81559, "9.0")];
     let mut pooled = dra_node(
         "pooled",
@@ -46,8 +46,8 @@ fn only_claims(policy: &str) -> Cluster {
 }
 
 /// With the six nodes that have the device plugin as well.
-fn both(mode: Mode) -> Cluster {
-    let mut cluster = Cluster::new("");
+pub fn both(mode: Mode, policy: &str) -> Cluster {
+    let mut cluster = Cluster::new(policy);
     cluster.nodes.extend(only_claims("").nodes);
     cluster.settings.mode = mode;
     cluster
@@ -122,9 +122,8 @@ fn what_can_never_run_is_denied() {
         (asking("2g.20gb:33"), "a claim holds at most 32"),
         (two("a10", "a10"), "no node has 2 of gpuslot.io/gpu-claim"),
         (two("a10", "memory: 20GB"), "no node has 2 of gpuslot.io/gpu-claim"),
-        (two("share: 50GB", "share: 50GB"), "no node has 2 of gpuslot.io/share-claim"),
-        (two("share: 10GB", "h100:2"), "no node has 2 of gpuslot.io/gpu-claim and 1 of"),
-        (with_spec(limited("nvidia.com/gpu.shared", "1"), "nodeName", json!("pooled")), "\"pooled\" is in DRA mode"),
+        (two("share: 10GB", "h100:2"), "no node can give"),
+        (with_spec(limited("nvidia.com/gpu.shared", "1"), "nodeName", json!("pooled")), "names is in DRA mode"),
         (two(&by_uuid, &by_uuid), "no node has 2 of gpuslot.io/gpu-claim"),
         (asking(&by_uuid.replace("0a", "0b")), "no node in DRA mode has GPU-0b0b0b0b"),
         (asking(&format!("h100, {by_uuid}")), "the cluster has a10"),
@@ -133,6 +132,8 @@ fn what_can_never_run_is_denied() {
     ] {
         cluster.assert_denied(&pod, denial);
     }
+    // These shares do not fit on one card, and whole GPUs do.
+    assert!(!cluster.claimed(&two("share: 50GB", "share: 50GB")).contains("share"));
     Cluster::new("").assert_denied(&asking(&by_uuid), "no node in DRA mode has");
 }
 
@@ -184,13 +185,13 @@ fn a_jobs_pod_is_held_to_the_policy_of_its_day_and_gets_no_limit_beside_its_clai
         .push(json!({"name": "log", "resources": {"limits": {GPU: "1"}}}));
     made["metadata"]["annotations"]["gpuslot.io/container"] = "main".into();
     made["metadata"]["annotations"]["kubernetes.io/limit-ranger"] =
-        "LimitRanger plugin set: nvidia.com/gpu limit for container log".into();
+        "LimitRanger plugin set: nvidia.com/gpu request for container log".into();
     assert_eq!(cluster.claimed(&made), "[{class:gpu,count:1,models:[NVIDIA A10]}] on pooled");
 }
 
 #[test]
 fn of_two_kinds_of_node_the_one_that_can_run_the_pod_wins_and_then_the_charts_mode() {
-    let (plugin, dra) = (both(Mode::DevicePlugin), both(Mode::Dra));
+    let (plugin, dra) = (both(Mode::DevicePlugin, ""), both(Mode::Dra, ""));
     assert_eq!(plugin.claimed(&asking("h100:2")), "nvidia.com/gpu=2 on h100");
     assert_eq!(dra.claimed(&asking("h100:2")), "[{class:gpu,count:2,models:[NVIDIA H100 80GB HBM3]}] on large");
     assert_eq!(plugin.admitted(&limited(GPU, "1")), limited(GPU, "1"));

@@ -5,9 +5,11 @@ use std::cell::Cell;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use super::claims::{both, only_claims};
 use super::cluster::{Cluster, Reviewed, selects, workload};
 use super::objects::{GPU, SHARE_20, job_of, suspended_job_of};
 use crate::admission::Operation;
+use crate::api::dra::Mode;
 use crate::api::keys::COUNT_LABEL;
 use crate::gpu::Share;
 use crate::k8s::affinity::one_of;
@@ -130,6 +132,11 @@ fn for_each_admitted(seed: u64, make: fn(&Value) -> Value, check: impl Fn(&Clust
     let mut clusters = Vec::from(policies.each_ref().map(|policy: &String| Cluster::new(policy)));
     clusters.extend(policies.iter().map(|policy| Cluster::with_shares(policy)));
     clusters.push(Cluster::with_shares(WITH_DEFAULT_SHARES));
+    clusters.extend([
+        only_claims(WITH_DEFAULT_SHARES),
+        both(Mode::Dra, &policies[1]),
+        both(Mode::DevicePlugin, POLICY),
+    ]);
     for cluster in clusters.iter().cycle().take(3500) {
         let object = make(&any_pod(&mut random));
         if let Ok(Reviewed { object: admitted, .. }) = cluster.create(&object) {
@@ -144,7 +151,7 @@ fn for_each_admitted(seed: u64, make: fn(&Value) -> Value, check: impl Fn(&Clust
 fn a_second_pass_changes_nothing_and_unknown_fields_survive() {
     for make in [Value::clone, job_of] {
         for_each_admitted(5, make, |cluster, object, admitted| {
-            let again = cluster.create(admitted).unwrap_or_else(|cause| panic!("{cause}: {object}")).object;
+            let again = cluster.create(admitted).unwrap_or_else(|cause| panic!("{cause}: {admitted}")).object;
             assert!(again == *admitted, "{object}\nbecame {admitted}\nand then {}", json_patch::diff(admitted, &again));
             assert!(unknown_fields(admitted) >= unknown_fields(object), "{object}\nbecame {admitted}");
         });
@@ -180,6 +187,27 @@ fn a_container_holds_at_most_one_share_and_only_if_someone_asked_for_it() {
         }
     });
     assert!(with_shares.get() > 100, "{with_shares:?}");
+}
+
+#[test]
+fn no_pod_is_left_with_both_a_claim_and_a_limit_that_was_meant_for_gpuslot() {
+    let with_claims = Cell::new(0);
+    for_each_admitted(11, Value::clone, |_, pod, admitted| {
+        let containers =
+            ["containers", "initContainers"].into_iter().filter_map(|list| admitted["spec"][list].as_array());
+        let limits =
+            containers.flatten().filter_map(|container| container["resources"]["limits"].as_object()).flatten();
+        let held = Vec::from_iter(limits.filter(|(_, count)| *count != "0").map(|(name, _)| name));
+        assert!(!held.iter().any(|name| name.ends_with("-claim")), "{pod}\nbecame {admitted}");
+        if admitted["spec"]["resourceClaims"].is_array() {
+            assert!(
+                !held.iter().any(|name| *name == GPU || name.starts_with("gpuslot.io/")),
+                "{pod}\nbecame {admitted}"
+            );
+            with_claims.set(with_claims.get() + 1);
+        }
+    });
+    assert!(with_claims.get() > 100, "{with_claims:?}");
 }
 
 #[test]
