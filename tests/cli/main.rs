@@ -3,6 +3,7 @@
 #[path = "../common/api_server.rs"]
 #[allow(dead_code, reason = "the webhook's tests use the rest")]
 mod api_server;
+mod claims;
 mod cluster;
 mod cordon;
 mod declared_types;
