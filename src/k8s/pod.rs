@@ -128,6 +128,12 @@ impl Pod {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
     }
 
+    /// Whether the runtime has made one of its containers.
+    pub fn has_started(&self) -> bool {
+        let mut statuses = self.status.init_container_statuses.iter().chain(&self.status.container_statuses);
+        statuses.any(|status| status.container_id.is_some())
+    }
+
     pub fn full_name(&self) -> String {
         format!("{}/{}", self.namespace().unwrap_or_default(), self.name_any())
     }

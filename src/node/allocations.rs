@@ -26,7 +26,7 @@ pub struct Allocations {
     pub all: Vec<Allocation>,
     /// False while some pod may hold a GPU that is not listed here.
     pub is_complete: bool,
-    /// Some pod has been placed on the node, and kubelet has not admitted it yet.
+    /// Some pod has been placed on the node, and kubelet has not admitted it yet, or may still need its claim prepared.
     pub is_admitting: bool,
     /// The node's pods by UID, if the API server tells us of them.
     pub pods: Option<HashMap<String, PodSummary>>,

@@ -136,9 +136,13 @@ impl PodIndex {
         self.pods.values().any(|pod| self.is_unknown(pod))
     }
 
-    /// Whether kubelet may be allocating devices, ours or another plugin's.
+    /// Whether kubelet may be allocating devices, ours or another plugin's, or has yet to have a claim prepared.
     pub fn is_admitting(&self) -> bool {
-        self.pods.values().any(|pod| !is_admitted(pod) && !pod.has_ended() && pod.metadata.deletion_timestamp.is_none())
+        let has_gpus_by_claim = |pod: &Pod| self.claimed.get(&uid(pod)).is_some_and(|claimed| !claimed.is_empty());
+        let is_on_its_way = |pod: &Pod| !is_admitted(pod) || (has_gpus_by_claim(pod) && !pod.has_started());
+        self.pods
+            .values()
+            .any(|pod| is_on_its_way(pod) && !pod.has_ended() && pod.metadata.deletion_timestamp.is_none())
     }
 
     /// Kubelet writes its checkpoint before it tells that it has admitted a pod.

@@ -87,9 +87,11 @@ impl Withdrawal {
 
         // A GPU whose holder is not known yet would be offered again under its new ID.
         let are_pods_in = !pods.is_admitting && (pods.is_complete || !interim.loses_ids_in(&wanted));
-        if !overstated(&interim.counts(), &shown.node).is_empty() {
+        // Claims have no count. Their devices leave the slice as the wait begins, and their pods need us until they start.
+        let counted_at = if interim.is_for_claims() { wait.began } else { shown.counted_at };
+        if !overstated(&interim.counts(), &shown.node).is_empty() || (interim.is_for_claims() && !are_pods_in) {
             wait.told_at = None;
-        } else if are_pods_in && now - shown.counted_at >= SETTLING_TIME {
+        } else if are_pods_in && now - counted_at >= SETTLING_TIME {
             wait.told_at.get_or_insert(now);
         }
 

@@ -74,6 +74,21 @@ fn kubelet_gets_no_gpu_until_the_slice_has_gone_and_a_restart_forgets_no_claim()
 }
 
 #[test]
+fn a_plugin_that_leaves_empties_its_slice_at_once_and_stays_for_a_pod_that_is_on_its_way() {
+    let mut node = TestNode::in_dra_mode(h100s(1), &[]);
+    node.show_count(0);
+    node.apply(Input::Leaving);
+    assert_eq!(node.published().len(), 0);
+    node.wait(1);
+    node.apply(Input::Allocations(Allocations { is_admitting: true, ..settled() }));
+    node.wait(2);
+    assert!(node.state.is_withdrawing());
+    node.hold(Vec::new());
+    node.wait(1);
+    assert!(!node.state.is_withdrawing());
+}
+
+#[test]
 fn a_label_that_cannot_be_followed_is_reported_and_changes_nothing() {
     for (flags, label, words) in
         [(&[][..], "dra", "installed for a cluster without it"), (&["--has-dra=true"], "drb", "\"drb\" is neither")]
