@@ -49,7 +49,8 @@ test-stacks:
 
 # Time-slicing needs the device plugin. Shares need a gate, which is off by default before Kubernetes 1.36.
 test-dra:
-	$(IN_DRA_MODE) tests/cluster/run --include-ignored allocation:: faults:: visibility:: usage:: dra:: --skip time_sliced --skip dra::shares::
+	$(IN_DRA_MODE) tests/cluster/run --include-ignored allocation:: faults:: visibility:: usage:: dra:: a_profile_gets \
+	  --skip time_sliced --skip dra::shares::
 	NODES="cpu spare" LAB_GATES=DRAConsumableCapacity=true $(IN_DRA_MODE) tests/cluster/run --ignored dra::shares::
 	tests/nvidia/install driver toolkit
 	NODES="cpu nvidia-default nvidia-installed operator driver-only red-hat" $(PLAIN_INSTALL),tests/lab/dra.yaml \

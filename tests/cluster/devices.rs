@@ -18,7 +18,11 @@ pub fn slice_spare(lab: &mut Lab) {
     machine.furnish(&node.root(), true).unwrap();
     node.change(|whole| *whole = machine);
     node.use_config(lab, "mig");
-    until_eq(|| [SMALL, GPU].map(|resource| node.allocatable(resource)), ["2", "1"]);
+    if in_dra_mode() {
+        until_eq(|| node.offered(), 4);
+    } else {
+        until_eq(|| [SMALL, GPU].map(|resource| node.allocatable(resource)), ["2", "1"]);
+    }
     until_eq(|| lab.dry_run(&annotated("probe", "1g.10gb")).code, Some(0));
 }
 

@@ -107,7 +107,7 @@ impl Node {
         )
     }
 
-    /// How many whole GPUs the scheduler counts on, held or not.
+    /// How many whole GPUs the scheduler counts on, held or not. In DRA mode slices count too.
     pub fn offered(self) -> usize {
         if in_dra_mode() {
             self.published().unwrap_or_default().len()
