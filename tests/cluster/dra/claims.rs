@@ -1,5 +1,7 @@
 //! Claims and slices that others write.
 
+use std::os::unix::net::UnixListener;
+
 use serde_json::{Value, json};
 
 use super::doctor;
@@ -93,9 +95,16 @@ fn a_gpu_that_is_booked_twice_is_refused_and_the_pod_is_told_why() {
 
 #[test]
 #[ignore = "needs mode: dra; make test-dra"]
-fn a_node_whose_gpus_another_driver_publishes_offers_none() {
+fn a_node_whose_gpus_another_plugin_or_driver_serves_offers_none() {
     let node = Node::SPARE;
     let mut lab = Lab::using(&[node]);
+    let socket = node.root().join("var/lib/kubelet/device-plugins/nvidia-gpu.sock");
+    let listener = UnixListener::bind(&socket).unwrap();
+    until_eq(|| node.published(), Some(Vec::new()));
+    drop(listener);
+    std::fs::remove_file(socket).unwrap();
+    node.await_all_free();
+
     // It would wait five minutes for that driver to return.
     lab.afterwards(move || node.restart_plugin());
     lab.afterwards(|| drop(kubectl("delete resourceslices other")));
