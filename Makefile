@@ -53,8 +53,8 @@ test-dra:
 	  --skip time_sliced --skip dra::shares::
 	NODES="cpu spare" LAB_GATES=DRAConsumableCapacity=true $(IN_DRA_MODE) tests/cluster/run --ignored dra::shares::
 	tests/nvidia/install driver toolkit
-	NODES="cpu nvidia-default nvidia-installed operator driver-only red-hat" $(PLAIN_INSTALL),tests/lab/dra.yaml \
-	  tests/cluster/run --ignored stacks::where_ stacks::beside_
+	NODES="cpu nvidia-default nvidia-installed operator driver-only" $(PLAIN_INSTALL),tests/lab/dra.yaml \
+	  tests/cluster/run --ignored stacks::where_ stacks::beside_ stacks::with_only
 
 test-hardware:
 	@tests/nvidia/hardware

@@ -96,9 +96,11 @@ fn where_nvidias_runtime_is_the_default() {
 #[test]
 #[ignore = "needs NVIDIA's software: make test-stacks"]
 fn where_nvidias_runtime_is_installed_but_not_the_default() {
-    let lab = lab_on(&[NVIDIA_INSTALLED, RED_HAT]);
+    // DRA needs CDI, which the second node has off.
+    let nodes = if in_dra_mode() { vec![NVIDIA_INSTALLED] } else { vec![NVIDIA_INSTALLED, RED_HAT] };
+    let lab = lab_on(&nodes);
     until_contains(|| own_spec(NVIDIA_INSTALLED), "update-ldcache");
-    for node in [NVIDIA_INSTALLED, RED_HAT] {
+    for node in nodes {
         assert_tasks_work(&lab, node, None, None);
         assert_tasks_work(&lab, node, NVIDIA_CLASS, AS_NVIDIAS_RUNTIME_LEAVES_IT);
     }
@@ -117,11 +119,17 @@ fn beside_the_gpu_operator() {
 #[test]
 #[ignore = "needs NVIDIA's software: make test-stacks"]
 fn with_only_the_driver() {
-    let lab = lab_on(&[DRIVER_ONLY, NO_CDI]);
-    for node in [DRIVER_ONLY, NO_CDI] {
-        assert_tasks_work(&lab, node, None, None);
-    }
-    assert!(own_spec(DRIVER_ONLY).contains("libcuda.so.1") && own_spec(NO_CDI).is_empty());
+    let lab = lab_on(&[DRIVER_ONLY]);
+    assert_tasks_work(&lab, DRIVER_ONLY, None, None);
+    assert!(own_spec(DRIVER_ONLY).contains("libcuda.so.1"));
+}
+
+#[test]
+#[ignore = "needs NVIDIA's software: make test-stacks"]
+fn with_neither_the_toolkit_nor_cdi() {
+    let lab = lab_on(&[NO_CDI]);
+    assert_tasks_work(&lab, NO_CDI, None, None);
+    assert!(own_spec(NO_CDI).is_empty());
 }
 
 #[test]
