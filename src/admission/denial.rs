@@ -57,7 +57,7 @@ pub enum Denial {
     #[error(transparent)]
     NotAllowed(#[from] NotAllowed),
     #[error("the site's policy limits the types here (rules[{rule}].allowedTypes), and {shortfall}")]
-    NoAllowedNodeFits { rule: usize, shortfall: Shortfall },
+    NoAllowedNodeFits { rule: usize, shortfall: Box<Shortfall> },
     #[error(transparent)]
     NoNodeFits(#[from] Shortfall),
     #[error("{0}. If a node that fits may come, an administrator can set policy.whenNoNodeFits to wait")]
@@ -160,7 +160,7 @@ pub enum Shortfall {
         "no node can give \"{request}\": such GPUs share their nodes with other models; {}",
         gpu_resources_advice(.type_name)
     )]
-    MixedNodes { request: Request, type_name: String },
+    MixedNodes { request: Box<Request>, type_name: String },
     #[error("no node can give \"{0}\": no such GPU is shared; leave out \"shared: true\"")]
     NoneShared(Request),
     #[error("no node can give \"{0}\": such GPUs are all time-sliced; add \"shared: true\" to take turns on one")]
@@ -181,12 +181,12 @@ pub enum Shortfall {
     )]
     CutInstead { request: Request, largest: Share },
     #[error("no node can give \"{request}\" as {resource}; write \"share:\" with a size in place of that limit")]
-    NotAsShare { request: Request, resource: ResourceName },
+    NotAsShare { request: Box<Request>, resource: ResourceName },
     #[error("no node can give \"{0}\": the cluster has no GPU nodes")]
     NoGpuNodes(Request),
     /// With the cards of the type that it names.
     #[error("no node can give \"{request}\": the cluster has {}", described(.cards))]
-    WeakCards { request: Request, cards: Vec<Card> },
+    WeakCards { request: Box<Request>, cards: Vec<Card> },
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -56,7 +56,7 @@ pub fn resolve_any<'a>(
     let resolution = match resolve(request, expected, site).or_else(|_| resolve(request, chosen, site)) {
         Ok(resolution) => resolution,
         Err(shortfall) if may_wait(ask, intent, site) => awaited(request, chosen, shortfall, site),
-        Err(shortfall) => return Err(Denial::NoAllowedNodeFits { rule: allowed.rule, shortfall }),
+        Err(shortfall) => return Err(Denial::NoAllowedNodeFits { rule: allowed.rule, shortfall: shortfall.into() }),
     };
     Ok((typed, resolution))
 }

@@ -174,6 +174,6 @@ fn why_none(search: &Search, pools: &[&Pool], most: u32) -> Shortfall {
     } else if cards.is_empty() {
         shortfall::of(search, &[])
     } else {
-        Shortfall::WeakCards { request, cards }
+        Shortfall::WeakCards { request: request.into(), cards }
     }
 }

@@ -109,7 +109,7 @@ pub fn resolve<'a>(
     if let Some(share) = chosen_resource.and_then(|name| Share::of_resource(name))
         && request.is_selective()
     {
-        let shortfall = || Shortfall::NotAsShare { request: request.clone(), resource: share.resource() };
+        let shortfall = || Shortfall::NotAsShare { request: request.clone().into(), resource: share.resource() };
         return resolve_share(request, share, site).ok_or_else(shortfall);
     }
     let search = Search::new(request, chosen_resource, site);

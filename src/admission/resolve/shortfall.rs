@@ -33,7 +33,10 @@ pub fn of(search: &Search, fitting: &[&Pool]) -> Shortfall {
     enough.retain(|one| one.pool.share().is_none());
     let as_asked: Vec<_> = enough.iter().filter(|one| one.pool.shared == request.wants_shared()).collect();
     if let Some(mixed) = as_asked.iter().find(|one| one.pool.cards.len() > 1) {
-        return Shortfall::MixedNodes { request, type_name: mixed.card.type_name().unwrap_or_default() };
+        return Shortfall::MixedNodes {
+            request: request.into(),
+            type_name: mixed.card.type_name().unwrap_or_default(),
+        };
     }
     let differs_in_sharing = as_asked.is_empty() && !enough.is_empty();
     match largest_share {
@@ -42,7 +45,10 @@ pub fn of(search: &Search, fitting: &[&Pool]) -> Shortfall {
         _ if differs_in_sharing && request.wants_shared() => Shortfall::NoneShared(request),
         _ if differs_in_sharing && request.share.is_some() => Shortfall::AllTimeSliced(request),
         _ if differs_in_sharing => Shortfall::AllShared(request),
-        _ => Shortfall::WeakCards { request, cards: of_type.iter().map(|one| one.card.clone()).collect() },
+        _ => Shortfall::WeakCards {
+            request: request.into(),
+            cards: of_type.iter().map(|one| one.card.clone()).collect(),
+        },
     }
 }
 
