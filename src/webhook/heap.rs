@@ -4,12 +4,14 @@
 #[cfg(target_env = "gnu")]
 const MMAP_THRESHOLD: libc::c_int = 128 << 10;
 
-/// Has large blocks returned as soon as they are freed. To be called before any thread starts.
+/// Has memory returned as soon as it is freed. To be called before any thread starts.
 pub fn configure() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: it takes no pointer, and no other thread allocates yet.
+    // SAFETY: they take no pointer, and no other thread allocates yet.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, MMAP_THRESHOLD);
+        // Small blocks that wait in fast bins are merged only by `trim`, which leaves the top of a thread's arena alone.
+        libc::mallopt(libc::M_MXFAST, 0);
     }
 }
 
