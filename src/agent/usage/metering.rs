@@ -161,7 +161,13 @@ impl Metering {
                     self.task_files.write(&folder, &json!({"gpus": gpus, "start": at}));
                 }
             }
-            Note::Census(census) => self.meter.on_census(census, Timestamp::now()),
+            Note::Census(census) => {
+                // Only a booking tells that an init container has a GPU before the container that keeps it.
+                if self.meter.awaits_bookings() {
+                    self.read_bookings();
+                }
+                self.meter.on_census(census, Timestamp::now());
+            }
         }
     }
 
