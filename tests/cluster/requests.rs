@@ -267,7 +267,9 @@ fn the_guard_follows_the_namespaces_label_and_reaches_every_kind_of_container() 
     }
 
     let init = container("init").with("/command", json!(["sh", "-c", REPORT]));
-    lab.start(&pod("cpu").with("/spec/initContainers", json!([init])));
+    // Other tests restart and reboot the GPU nodes.
+    let on_cpu = pod("cpu").with("/spec/nodeSelector", json!({"kubernetes.io/hostname": "cpu"}));
+    lab.start(&on_cpu.with("/spec/initContainers", json!([init])));
     let debug = ["-n", &lab.namespace, "debug", "cpu", "-c", "debug", "--image", IMAGE, "--", "sh", "-c", REPORT];
     run("kubectl", &debug, "").ok();
     for name in ["main", "init", "debug"] {
