@@ -89,9 +89,10 @@ test-install:
 test-oldest:
 	LAB_KUBERNETES=1.30.3 LAB_HELM=3.15.1 tests/cluster/run
 
+# The test of the tasks' own check needs time-slicing, which DRA mode lacks.
 soak:
 	NODES="cpu h100 a100" SOAK_TASKS=$${SOAK_TASKS:-2000} TIME_LIMIT=3h $(if $(filter dra,$(MODE)),$(IN_DRA_MODE)) \
-	  tests/cluster/run soak:: $(if $(PEER),--include-ignored)
+	  tests/cluster/run soak:: $(if $(PEER),--include-ignored) $(if $(filter dra,$(MODE)),--skip soak::task::)
 
 demo:
 	@scripts/demo

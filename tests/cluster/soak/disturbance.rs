@@ -54,6 +54,8 @@ impl Disturbance {
     pub fn allowance(self) -> usize {
         match self {
             Self::Fault => 1,
+            // Each GPU may have a pod on its way, and a second if the scheduler has booked it twice.
+            Self::Crash if in_dra_mode() => 2 * GPUS_PER_NODE,
             Self::Crash | Self::KubeletRestart => 2,
             _ => 0,
         }

@@ -98,9 +98,10 @@ fn print_summary(queue: &Queue, trials: &[Trial]) {
     }
     let seen = queue.seen();
     eprintln!(
-        "{} tasks ran to their end, and {} were not created. Pods that a node lost:",
+        "{} tasks ran to their end, {} were not created, and {} were refused as booked twice. Pods that a node lost:",
         seen.succeeded(),
-        seen.not_created
+        seen.not_created,
+        seen.booked_twice
     );
     for (disturbance, lost) in most_on_a_node {
         eprintln!("  {disturbance:?}: {lost:?}");

@@ -36,6 +36,8 @@ pub struct Seen {
     succeeded: BTreeMap<String, usize>,
     /// Since they were last taken.
     pub losses: Vec<Loss>,
+    /// Pods that the plugin refused since the scheduler gave their GPU to another too. No disturbance is the cause.
+    pub booked_twice: usize,
     /// The statuses of pods whose task began and then failed.
     pub broken_off: Vec<Value>,
 }
@@ -73,11 +75,15 @@ impl Seen {
     fn note_unprepared(&mut self, event: &Value) -> Option<String> {
         let [name, node, message] = [&event["involvedObject"]["name"], &event["source"]["host"], &event["message"]]
             .map(|text| text.as_str().unwrap());
-        let known = ["booked twice", "cannot be used", "not registered", "Unavailable"];
+        let known = ["cannot be used", "not registered", "Unavailable"];
         let cause =
             format!("not prepared: {}", known.into_iter().find(|words| message.contains(words)).unwrap_or(message));
         self.ended.insert(name.into()).then(|| {
-            self.losses.push(Loss { node: node.into(), cause });
+            if message.contains("booked twice") {
+                self.booked_twice += 1;
+            } else {
+                self.losses.push(Loss { node: node.into(), cause });
+            }
             name.into()
         })
     }
