@@ -196,6 +196,11 @@ impl Catalog {
         &self.hosts
     }
 
+    /// The node, the pool and the card of this GPU, if a claim can have it.
+    pub fn find_gpu(&self, uuid: &Uuid) -> Option<(&HostOffer, &Pool, &Card)> {
+        self.hosts.iter().find_map(|node| node.find(uuid).map(|(pool, card)| (node, pool, card)))
+    }
+
     pub fn host(&self, name: &str) -> Option<&HostOffer> {
         self.hosts.iter().find(|one| one.host.node_name() == name)
     }

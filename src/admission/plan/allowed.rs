@@ -93,12 +93,7 @@ pub fn confine_claim(claimed: &mut WantedByContainer, allowed: Allowed, site: &S
             continue;
         };
         let is_allowed = match choice.uuid.as_ref() {
-            Some(uuid) => site
-                .catalog
-                .hosts()
-                .iter()
-                .find_map(|node| node.find(uuid))
-                .is_some_and(|(_, card)| widest.choice.takes(card)),
+            Some(uuid) => site.catalog.find_gpu(uuid).is_some_and(|(_, _, card)| widest.choice.takes(card)),
             None => choice.narrow_to(&widest.choice),
         };
         if !is_allowed {

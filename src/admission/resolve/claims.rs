@@ -114,7 +114,7 @@ fn by_uuid<'a>(
     pools: &[&'a Pool],
     suits: impl Fn(&Card) -> bool,
 ) -> Option<Found<'a>> {
-    let (node, (pool, card)) = search.site.catalog.hosts().iter().find_map(|node| Some((node, node.find(uuid)?)))?;
+    let (node, pool, card) = search.site.catalog.find_gpu(uuid)?;
     let means_it = |one: &Alternative| meant_by(one, pool.cards.iter().collect()).contains(card);
     let is_named =
         search.alternatives.iter().any(|one| means_nodes_of(one, class) && selects(one, &*node.host) && means_it(one));
@@ -164,8 +164,8 @@ fn why_none(search: &Search, pools: &[&Pool], most: u32) -> Shortfall {
     let mut cards =
         Vec::from_iter(pools.iter().flat_map(|pool| &pool.cards).filter(|card| search.has_type(card)).cloned());
     if let Some(uuid) = &request.uuid {
-        match search.site.catalog.hosts().iter().find_map(|node| node.find(uuid)) {
-            Some((_, card)) => cards = vec![card.clone()],
+        match search.site.catalog.find_gpu(uuid) {
+            Some((_, _, card)) => cards = vec![card.clone()],
             None => return Shortfall::UnknownUuid(uuid.clone()),
         }
     }
