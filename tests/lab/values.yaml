@@ -20,8 +20,11 @@ affinity:
   nodeAffinity:
     requiredDuringSchedulingIgnoredDuringExecution:
       nodeSelectorTerms: [{matchExpressions: [{key: lab.test/no-plugin, operator: DoesNotExist}]}]
-# Tests reboot GPU nodes, and the API server would wait on its dead connections to a replica there.
 webhook:
+  # As for the plugins.
+  resources:
+    requests: {cpu: 100m}
+  # Tests reboot GPU nodes, and the API server would wait on its dead connections to a replica there.
   nodeSelector: {kubernetes.io/hostname: cpu}
 viewer:
   subjects: [{kind: Group, name: viewers, apiGroup: rbac.authorization.k8s.io}]
