@@ -22,6 +22,9 @@ fn a_rollout_stops_at_the_first_node_that_has_gpus_and_no_usable_config_and_helm
         words("helm", &format!("rollback gpuslot {revision} -n gpuslot")).ok();
         await_rollout();
     });
+    // A DaemonSet replaces an unready pod out of turn, and an earlier test may have left one. For some seconds after a
+    // restart of kubelet, even a ready pod has yet to be marked unready. New pods are free of both.
+    upgrade(&json!({"podAnnotations": {"new": lab.namespace}}));
     // As on a new node, there is no last good config to fall back on. The others' config stays as it is.
     let new_state = json!({"name": "GPUSLOT_STATE_DIR", "value": "/dev/shm/gpuslot"});
     let values = json!({"config": {"default": "misspelt"}, "plugin": {"env": [new_state], "maxUnavailable": null}});
