@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: test lint test-local test-nvidia test-cluster test-stacks test-dra test-hardware test-upgrade record-release test-engines test-integrations test-peer test-install test-oldest soak demo demo-stop release bench generate
+.PHONY: test lint test-local test-nvidia test-other-systems toolkit test-cluster test-stacks test-dra test-hardware test-upgrade record-release test-engines test-integrations test-peer test-install test-oldest soak demo demo-stop release bench generate
 
 TOOLS := . tests/lab/env.sh &&
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -10,16 +10,18 @@ ON_LAST_RELEASE := RELEASED=1 NODES="cpu h100 a100 spare"
 IN_DRA_MODE := LAB_VALUES=tests/lab/values.yaml,tests/lab/dra.yaml
 SCRIPTS = $(shell grep -rlE '^.(!/bin/(ba)?sh| shellcheck)' .ci scripts tests)
 
+# The cluster's tests mostly wait, so two long builds run beside them, on cores that nothing else wants.
 test:
 	tests/lab/install cluster
-	$(MAKE) lint test-local test-nvidia test-cluster test-stacks
+	$(MAKE) lint test-local test-nvidia
+	chrt --idle 0 $(MAKE) test-other-systems toolkit & builds=$$!; $(MAKE) test-cluster; wait $$builds
+	$(MAKE) test-stacks
 	$(TOOLS) promtool test rules tests/fixtures/alert-tests.yaml
 
 lint:
 	tests/lab/install lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --test cluster -- -D warnings
-	tests/other-systems
 	$(TOOLS) cargo deny --log-level error check licenses bans sources
 	$(TOOLS) shellcheck -x $(SCRIPTS)
 	$(TOOLS) actionlint .github/workflows/*.yaml
@@ -39,6 +41,12 @@ test-nvidia:
 	tests/nvidia/install driver
 	$(TOOLS) cargo test --locked --test plugin -- --ignored --test-threads 8 real_nvml:: usage::
 	tests/nvidia/check-samples $(TARGET)/debug/deps/libnvml_sim.so
+
+test-other-systems:
+	tests/other-systems
+
+toolkit:
+	tests/nvidia/install toolkit
 
 test-cluster:
 	tests/cluster/run
