@@ -31,7 +31,7 @@ fn a_fault_is_told_outlives_restarts_and_ends_with_a_reboot() {
     until_eq(|| node.describe().matches(&told).count(), 2);
     until_contains(|| lab.kubectl("describe pod holder").ok(), &told);
     assert_eq!(condition(node), "True");
-    assert_eq!(node.offered(), 1);
+    node.await_withdrawal_to(1);
     await_finding(&format!("spare: GPU {index} is unhealthy: Xid 79"));
     assert!(gpuslot(&format!("doctor holder -n {}", lab.namespace)).out.contains("is unhealthy: Xid 79"));
 

@@ -271,6 +271,13 @@ impl Node {
         if in_dra_mode() { self.published().unwrap_or_default() } else { self.healthy_in_kubelet(GPU) }
     }
 
+    /// Waits until GPUs that are being taken out have gone, and this many are left. The Node shows the lower count
+    /// first, but until kubelet has been told, its next report puts the old one back for a moment.
+    pub fn await_withdrawal_to(self, left: usize) {
+        // The plugin takes its word to kubelet back if a late report has crossed it, so kubelet is asked twice.
+        until_eq(|| [self.in_service().len(), self.offered(), self.in_service().len()], [left; 3]);
+    }
+
     /// Puts the simulated machine back as it was, and clears every cordon and fault.
     pub fn heal(self) {
         // The list of Xids only grows: the simulator raises those that are added to it.

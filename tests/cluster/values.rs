@@ -44,7 +44,7 @@ fn an_upgrade_changes_what_is_offered_watched_and_guarded() {
         "guard": "enforce",
         "webhook": {"exemptNamespaces": ["default"]},
     }));
-    until_eq(|| node.allocatable(GPU), "3");
+    node.await_withdrawal_to(3);
 
     let process = |name: &str| {
         let pid = node.shell(&format!("pgrep -ox {name}")).ok().parse().unwrap();

@@ -66,6 +66,7 @@ fn a_gpu_with_a_stray_process_is_shown_withheld_and_given_back() {
     let pid = node.shell(start).ok().parse().unwrap();
     node.change(|machine| machine.gpus[1].processes.push(Process::compute(pid, 40_000)));
     until_contains(|| gpuslot("status l40s").ok(), &format!("occupied  train\u{fffd}[2J (pid {pid}, 40000 MiB)"));
+    node.await_withdrawal_to(1);
 
     let gpus = node.machine().gpus;
     assert_eq!(lab.start(&annotated("first", "l40s")).uuids(), [gpus[0].uuid.clone()]);

@@ -28,7 +28,7 @@ fn a_held_gpu_that_is_cordoned_costs_the_scheduler_two() {
     lab.afterwards(move || node.heal());
     let uuid = lab.start(&annotated("holder", "h100")).uuids().remove(0);
     gpuslot(&format!("cordon h100 {uuid}")).ok();
-    until_eq(|| node.allocatable(GPU), "3");
+    node.await_withdrawal_to(3);
     until_eq(|| gpuslot("status h100 -o json").json()["types"][0]["largestRequest"].clone(), 2);
 
     lab.create(&annotated("large", "h100:3"));
