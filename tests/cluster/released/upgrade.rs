@@ -127,7 +127,7 @@ impl Kept {
                 pick(pod, &["/metadata/uid", "/spec/nodeName", "/status/containerStatuses"])
             }),
             gpus: index(&status["gpus"], "/uuid", |gpu| {
-                pick(gpu, &["/index", "/resource", "/state", "/holders", "/faultSince"])
+                pick(&without_holders_times(gpu.clone()), &["/index", "/resource", "/state", "/holders", "/faultSince"])
             }),
             gpu_nodes: NODES.map(|node| (node.0, gpu_node(node))).into(),
             allocatable: NODES.map(|node| (node.0, allocatable(node))).into(),
@@ -144,6 +144,15 @@ fn without_cordons_authors(mut gpu_node: Value) -> Value {
         cordon.retain(|field, _| field != "by" && field != "since");
     }
     gpu_node
+}
+
+/// The last release does not tell since when a GPU is held.
+fn without_holders_times(mut gpu: Value) -> Value {
+    let holders = gpu.get_mut("holders").and_then(Value::as_array_mut);
+    for holder in holders.into_iter().flatten().filter_map(Value::as_object_mut) {
+        holder.remove("since");
+    }
+    gpu
 }
 
 fn pick(object: &Value, pointers: &[&str]) -> Value {
