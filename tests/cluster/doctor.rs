@@ -34,7 +34,7 @@ fn another_plugin_and_a_node_with_no_plugin_are_found() {
 
 #[test]
 fn it_says_why_a_pod_has_no_gpu() {
-    let lab = Lab::using(&[Node::H100]);
+    let lab = Lab::using(&[Node::H100, Node::SPARE]);
     let doctor = |name: &str| gpuslot(&format!("doctor {name} -n {}", lab.namespace));
     let assert_finds = |pod: Value, cause: &str| {
         lab.create(&pod);

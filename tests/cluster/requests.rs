@@ -236,7 +236,8 @@ fn a_change_of_a_suspended_jobs_gpus_is_made_or_refused_aloud() {
 
 #[test]
 fn the_policy_reloads_and_a_bad_one_leaves_the_last_in_force() {
-    let mut lab = Lab::using(&[]);
+    // The default type is skipped while another test has one of the two GPUs time-sliced.
+    let mut lab = Lab::using(&[Node::L40S]);
     lab.afterwards(|| set_policy("{}\n"));
     let rule = json!({"match": {"namespace": lab.namespace}, "defaultType": "l40s", "maxCount": 2});
     set_policy(&json!({"rules": [rule]}).to_string());
