@@ -16,7 +16,9 @@ use crate::wait::{until_contains, until_eq};
 fn another_plugin_and_a_node_with_no_plugin_are_found() {
     let node = Node::A100;
     let mut lab = Lab::using(&[node]);
-    let other_plugin = UnixListener::bind(node.root().join("var/lib/kubelet/device-plugins/nvidia-gpu.sock")).unwrap();
+    let socket = node.root().join("var/lib/kubelet/device-plugins/nvidia-gpu.sock");
+    let other_plugin = UnixListener::bind(&socket).unwrap();
+    lab.afterwards(move || drop(std::fs::remove_file(socket)));
     await_finding("a100: standing down, because another device plugin serves this node's GPUs");
     assert_eq!(node.states(), ["unknown"; 4]);
     let has_pools = || node.object()["metadata"]["annotations"]["gpuslot.io/pools"].is_string();

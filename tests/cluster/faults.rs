@@ -22,13 +22,16 @@ fn a_fault_is_told_outlives_restarts_and_ends_with_a_reboot() {
     let uuid = lab.start(&limited("holder", GPU, 1, "spare")).uuids().remove(0);
     let index = node.machine().gpus.iter().position(|gpu| gpu.uuid == uuid).unwrap();
     until_eq(|| node.states()[index].clone(), "allocated");
+    let told = format!("GPU {index} ({uuid}) is unhealthy: Xid 79 (fell off the bus). Reboot the node");
+    let times_told = || node.describe().matches(&told).count();
+    // A cluster that is used again has the events of its last run.
+    let before = times_told();
     // On the other GPU, a task's own error, which is no fault.
     node.raise(1 - index, 31);
     node.raise(index, 79);
 
-    let told = format!("GPU {index} ({uuid}) is unhealthy: Xid 79 (fell off the bus). Reboot the node");
     // Once in the condition, and once in an event.
-    until_eq(|| node.describe().matches(&told).count(), 2);
+    until_eq(times_told, before + 2);
     until_contains(|| lab.kubectl("describe pod holder").ok(), &told);
     assert_eq!(condition(node), "True");
     node.await_withdrawal_to(1);
