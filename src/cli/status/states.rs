@@ -61,6 +61,12 @@ impl<'a> NewPod<'a> {
             gpu.free_replicas = gpu.free_replicas.and(Some(0));
             gpu.free_mib = gpu.free_mib.and(Some(0));
         }
+        // Whatever the plugin was waiting for, it will not come while the node is down.
+        for gpu in status.gpus.iter_mut().filter(|gpu| gpu.state == State::Unknown) {
+            if doubt(gpu, status.phase, node) == Some(Doubt::NodeNotReady) {
+                gpu.reason = Some(Doubt::NodeNotReady.to_string());
+            }
+        }
     }
 
     fn hindrance(

@@ -92,3 +92,15 @@ fn a_namespace_has_free_only_what_its_rules_let_it_reach() {
     let h100 = cluster.json("status -n teaching")["types"][1].take();
     assert_eq!([&h100["free"], &h100["largestRequest"], &h100["states"]["reserved"]], [0, 0, 2]);
 }
+
+#[test]
+fn a_node_that_is_not_ready_says_so_even_if_its_plugin_died_before_it_had_checked_a_gpu() {
+    let cluster = Cluster::new();
+    let unchecked = merged(gpu("0", "L4"), json!({"state": "unknown", "reason": "not checked yet"}));
+    cluster.add_node("a", json!({}), &[unchecked]);
+    let reason = || cluster.json("status")["gpus"][0]["reason"].take();
+    assert_eq!(reason(), "not checked yet");
+
+    cluster.api.merge("/api/v1/nodes/a", &json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}}));
+    assert_eq!(reason(), "the node is not ready");
+}
