@@ -73,6 +73,7 @@ fn a_node_shares_one_gpu_and_keeps_the_other_whole() {
     });
     until_eq(|| node.states(), ["allocated", "occupied"]);
     assert!(gpuslot("status l40s").ok().contains("0 of 3 time-sliced replicas free"));
+    node.await_withdrawal_to(0);
     node.change(|machine| machine.gpus[1].processes.clear());
     assert_eq!(lab.start(&annotated("whole", "l40s")).uuids(), [gpus[1].uuid.clone()]);
 

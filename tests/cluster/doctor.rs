@@ -26,6 +26,7 @@ fn another_plugin_and_a_node_with_no_plugin_are_found() {
     drop(other_plugin);
     until_eq(has_pools, true);
     until_contains(|| node.describe(), "the other device plugin has gone");
+    node.await_all_free();
     assert_eq!(lab.start(&limited("after", GPU, 4, "a100")).uuids().len(), 4);
 
     node.remove_plugin(&mut lab);

@@ -139,7 +139,7 @@ impl Node {
         self.gpus().iter().map(|gpu| gpu["state"].as_str().unwrap().into()).collect()
     }
 
-    /// Waits until `status` shows every GPU as free, and the scheduler has been told.
+    /// Waits until `status` shows every GPU as free, and kubelet and the scheduler have been told.
     pub fn await_all_free(self) {
         let are_all_free = |gpus: &Vec<Value>| !gpus.is_empty() && gpus.iter().all(|gpu| gpu["state"] == "free");
         let gpus = until("every GPU to be free", || self.gpus(), are_all_free);
@@ -149,7 +149,8 @@ impl Node {
         }
         let of_that_resource = gpus.iter().filter(|gpu| gpu["resource"] == resource);
         let devices: u64 = of_that_resource.map(|gpu| gpu["replicas"].as_u64().unwrap_or(1)).sum();
-        until_eq(|| self.allocatable(resource), devices.to_string());
+        let counts = || [self.healthy_in_kubelet(resource).len().to_string(), self.allocatable(resource)];
+        until_eq(counts, [devices.to_string(), devices.to_string()]);
     }
 
     /// The plugin's pod, once it runs.

@@ -84,6 +84,7 @@ fn a_deleted_state_folder_is_put_back_with_the_faults_that_it_had() {
     lab.afterwards(move || node.heal());
     node.raise(0, 48);
     until_eq(|| node.states(), ["unhealthy", "free"]);
+    node.await_withdrawal_to(1);
     node.shell("rm -r /var/lib/gpuslot").ok();
     until_contains(|| node.shell("cat /var/lib/gpuslot/faults.json").out, "Xid 48");
     until_eq(|| node.shell("test -x /var/lib/gpuslot/bin/gpuslot-run").code, Some(0));

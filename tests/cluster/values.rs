@@ -58,6 +58,7 @@ fn an_upgrade_changes_what_is_offered_watched_and_guarded() {
     node.raise(1, 31);
     let first_three_states = || node.states().into_iter().take(3).collect::<Vec<_>>();
     until_eq(first_three_states, ["free", "unhealthy", "occupied"]);
+    node.await_withdrawal_to(2);
 
     until_contains(|| gpuslot(&format!("doctor -n {}", lab.namespace)).out, "reaches and trusts");
     let findings = gpuslot("doctor").out;

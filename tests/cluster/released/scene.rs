@@ -57,7 +57,7 @@ pub fn take_two_out(node: Node, version: &Version) {
     node.raise(free[0], 79);
     version.gpuslot(&format!("cordon {} {} --reason {CORDON_REASON}", node.0, free[1])).ok();
     until_eq(|| ["unhealthy", "cordoned"].map(|state| count(node, state)), [1, 1]);
-    until_eq(|| node.allocatable(GPU), "2");
+    node.await_withdrawal_to(2);
 }
 
 fn slice_and_share(lab: &mut Lab) {

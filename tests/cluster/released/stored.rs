@@ -57,7 +57,7 @@ fn the_released_fault_file_gpu_node_and_pools_are_understood() {
     let gpus = node.gpus();
     assert_eq!(gpus[faulty]["faultSince"], stored_gpus[faulty]["faultSince"]);
     assert_eq!(gpus[cordoned]["reason"], scene::CORDON_REASON);
-    until_eq(|| node.allocatable(GPU), "2");
+    node.await_withdrawal_to(2);
 }
 
 fn patch(object: &str, patch: &Value) {
