@@ -33,6 +33,7 @@ pub struct EventRecorder {
     phase: Phase,
     problems: Vec<Problem>,
     out: HashMap<Uuid, Outage>,
+    late_reports: u32,
 }
 
 /// Why a device was last said to be out.
@@ -63,6 +64,11 @@ impl EventRecorder {
             let message = "the other device plugin has gone, so gpuslot serves this node's GPUs";
             events.push(Event::normal("TakingOver", message.into()));
         }
+        if snapshot.late_reports > self.late_reports {
+            let message = "kubelet reported the old count of GPUs just as some were withdrawn, so it may have refused \
+                a pod with UnexpectedAdmissionError. Run such a pod again";
+            events.push(Event::warning("LateKubeletReport", message.into()));
+        }
         for device in &snapshot.devices {
             if let Some(event) = self.record_device(device) {
                 events.push(event.clone());
@@ -70,6 +76,7 @@ impl EventRecorder {
             }
         }
         self.phase = snapshot.phase;
+        self.late_reports = snapshot.late_reports;
         self.problems = snapshot.problems.clone();
         events
     }

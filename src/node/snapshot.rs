@@ -34,6 +34,8 @@ pub struct Snapshot {
     pub selections: Vec<PodSelection>,
     /// What kubelet is answered from. It trails `devices` while one of them is being withdrawn.
     pub listing: Listing,
+    /// How many of kubelet's reports have undone a withdrawal that it had just been told of.
+    pub late_reports: u32,
     /// In DRA mode, the names under which a device plugin would offer the GPUs. Another plugin may give them out so.
     pub names_for_limits: BTreeSet<ResourceName>,
     /// The devices have every holder that there is.

@@ -2,8 +2,8 @@
 //!
 //! Kubelet refuses a pod for which it has no healthy device, and that frees the pod's place for the next one. So a
 //! device that is taken away first stops counting on the Node, and stays healthy for the pods that are on their way.
-//! Kubelet may be making a report just as it is told. If the Node then shows the old count, the device is healthy again
-//! before the pods arrive, and the wait begins anew.
+//! Kubelet may be making a report just as it is told. If the Node then shows the old count, the device is healthy again,
+//! most often before the pods arrive, and the wait begins anew.
 //!
 //! A device that would harm a task is given to no pod. But the pod that wants it is refused only once the Node shows
 //! the lower count, or the scheduler would send another in its place.
@@ -40,6 +40,8 @@ pub struct Withdrawal {
     wait: Option<Wait>,
     /// The devices that are `Standing::Failing`, and since when.
     failing: BTreeMap<Uuid, Instant>,
+    /// How often the Node has shown the old count after kubelet was told.
+    late_reports: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -89,7 +91,11 @@ impl Withdrawal {
         let are_pods_in = !pods.is_admitting && (pods.is_complete || !interim.loses_ids_in(&wanted));
         // Claims have no count. Their devices leave the slice as the wait begins, and their pods need us until they start.
         let counted_at = if interim.is_for_claims() { wait.began } else { shown.counted_at };
-        if !overstated(&interim.counts(), &shown.node).is_empty() || (interim.is_for_claims() && !are_pods_in) {
+        let shows_old_count = !overstated(&interim.counts(), &shown.node).is_empty();
+        if shows_old_count && wait.told_at.is_some() {
+            self.late_reports += 1;
+        }
+        if shows_old_count || (interim.is_for_claims() && !are_pods_in) {
             wait.told_at = None;
         } else if are_pods_in && now - counted_at >= SETTLING_TIME {
             wait.told_at.get_or_insert(now);
@@ -101,6 +107,10 @@ impl Withdrawal {
 
     pub fn is_waiting(&self) -> bool {
         self.wait.is_some() || !self.failing.is_empty()
+    }
+
+    pub fn late_reports(&self) -> u32 {
+        self.late_reports
     }
 
     /// As kubelet is to have it now.

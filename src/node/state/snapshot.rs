@@ -43,6 +43,7 @@ impl NodeState {
             devices,
             problems,
             listing,
+            late_reports: self.withdrawal.late_reports(),
             names_for_limits: self.names_for_limits(),
             are_holders_known: self.allocations.are_all_known(),
             is_admitting: self.allocations.is_admitting,

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::node::*;
 use crate::api::gpu_node::{Cordon, GpuNodeSpec};
+use crate::node::events::EventRecorder;
 use crate::node::labels::Labelling;
 use crate::node::{Allocations, Input, OtherPlugin, Problem, Registration};
 
@@ -153,6 +154,25 @@ fn a_report_that_crosses_our_word_to_kubelet_makes_the_gpus_healthy_again_for_th
     assert_eq!((node.offered(GPU).len(), counts(&node)), (0, json!({GPU: 0})));
     node.wait(1);
     assert_eq!(counts(&node), json!({"nvidia.com/gpu.shared": 4}));
+}
+
+#[test]
+fn only_a_report_that_comes_after_our_word_to_kubelet_gets_an_event() {
+    let mut node = counted_on();
+    let mut recorder = EventRecorder::default();
+    let mut reasons =
+        |node: &TestNode| Vec::from_iter(recorder.record(&node.snapshot()).iter().map(|event| event.reason));
+    node.apply(cordon("GPU-0"));
+    show(&mut node, 1);
+    show(&mut node, 2);
+    assert_eq!(reasons(&node), ["GPUCordoned"]);
+
+    show(&mut node, 1);
+    node.wait(1);
+    show(&mut node, 2);
+    assert_eq!(reasons(&node), ["LateKubeletReport"]);
+    node.wait(1);
+    assert_eq!(reasons(&node), [""; 0]);
 }
 
 #[test]
