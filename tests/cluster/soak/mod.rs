@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::lab::*;
 use crate::wait::until_eq;
-use disturbance::Disturbance;
+use disturbance::{Disturbance, GPUS_PER_NODE};
 use queue::{BATCH, Loss, Queue};
 
 const NODES: [Node; 2] = [Node::H100, Node::A100];
@@ -23,6 +23,8 @@ struct Trial {
     disturbance: Disturbance,
     node: &'static str,
     losses: Vec<Loss>,
+    /// The node of each report of kubelet's that crossed a withdrawal.
+    late_reports: Vec<String>,
 }
 
 impl Trial {
@@ -30,10 +32,26 @@ impl Trial {
         self.losses.iter().filter(|loss| loss.node == node.0).count()
     }
 
-    fn is_within_allowance(&self) -> bool {
-        let allowance = |node: Node| if node.0 == self.node { self.disturbance.allowance() } else { 0 };
-        NODES.into_iter().all(|node| self.lost_on(node) <= allowance(node))
+    fn allowance_of(&self, node: Node) -> usize {
+        let for_the_disturbance = if node.0 == self.node { self.disturbance.allowance() } else { 0 };
+        // No plugin can prevent a late report, and it may bring a pod for each GPU.
+        let has_late_report = self.late_reports.iter().any(|late| late == node.0);
+        for_the_disturbance + if has_late_report { GPUS_PER_NODE } else { 0 }
     }
+
+    fn is_within_allowance(&self) -> bool {
+        NODES.into_iter().all(|node| self.lost_on(node) <= self.allowance_of(node))
+    }
+}
+
+/// The nodes on which the plugin has told of a late report since this was last called.
+fn take_late_reports() -> Vec<String> {
+    let events = "events -n default --field-selector reason=LateKubeletReport";
+    let nodes = kubectl(&format!("get {events} -o jsonpath={{.items[*].involvedObject.name}}")).ok();
+    if !nodes.is_empty() {
+        kubectl(&format!("delete {events}")).ok();
+    }
+    nodes.split_whitespace().map(Into::into).collect()
 }
 
 fn setting(name: &str, default: usize) -> usize {
@@ -49,6 +67,8 @@ fn lab_for_soak() -> Lab {
             drop(kubectl(&format!("label node {} nvidia.com/device-plugin.config- gpuslot.io/mode-", node.0)))
         });
     }
+    // Earlier tests may have left some.
+    take_late_reports();
     lab
 }
 
@@ -80,10 +100,11 @@ fn trial(queue: &Queue, disturbance: Disturbance, node: Node, inflict: impl FnOn
     for node in NODES.into_iter().filter(|other| other.0 == node.0 || disturbance == Disturbance::Upgrade) {
         await_recovery(queue, node);
     }
+    let late_reports = take_late_reports();
     let mut seen = queue.seen();
     let losses = std::mem::take(&mut seen.losses);
     eprintln!("after {} tasks: {disturbance:?} on {} lost {}", seen.succeeded(), node.0, losses.len());
-    Trial { disturbance, node: node.0, losses }
+    Trial { disturbance, node: node.0, losses, late_reports }
 }
 
 fn print_summary(queue: &Queue, trials: &[Trial]) {
@@ -108,6 +129,9 @@ fn print_summary(queue: &Queue, trials: &[Trial]) {
     }
     for ((disturbance, cause), count) in causes {
         eprintln!("  {count} at {disturbance:?}: {cause}");
+    }
+    for trial in trials.iter().filter(|trial| !trial.late_reports.is_empty()) {
+        eprintln!("  kubelet's report was late at {:?} on {}", trial.disturbance, trial.late_reports.join(" and "));
     }
 }
 
@@ -136,6 +160,8 @@ fn no_gpu_is_held_twice_or_given_while_it_is_out_and_no_disturbance_eats_the_que
     assert_eq!(queue.seen().broken_off, [] as [serde_json::Value; 0], "a disturbance ended a running task");
     let too_costly: Vec<_> = trials.iter().filter(|trial| !trial.is_within_allowance()).collect();
     assert!(too_costly.is_empty(), "{too_costly:#?}");
+    let with_late_reports = trials.iter().filter(|trial| !trial.late_reports.is_empty()).count();
+    assert!(with_late_reports <= trials.len() / 4, "chance does not explain so many late reports");
     // The API server may send a killed replica all of the batch that is being created.
     let webhook_kills = trials.iter().filter(|trial| trial.disturbance == Disturbance::WebhookKill).count();
     assert!(queue.seen().not_created <= webhook_kills * BATCH);
