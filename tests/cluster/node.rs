@@ -139,18 +139,23 @@ impl Node {
         self.gpus().iter().map(|gpu| gpu["state"].as_str().unwrap().into()).collect()
     }
 
-    /// Waits until `status` shows every GPU as free, and kubelet and the scheduler have been told.
+    /// Waits until `status` shows every GPU as whole and free, and kubelet and the scheduler have been told.
+    /// For a second it may still show the settings of the test before, so all is read anew each time.
     pub fn await_all_free(self) {
-        let are_all_free = |gpus: &Vec<Value>| !gpus.is_empty() && gpus.iter().all(|gpu| gpu["state"] == "free");
-        let gpus = until("every GPU to be free", || self.gpus(), are_all_free);
+        let is_whole_and_free = |gpu: &Value| gpu["state"] == "free" && gpu["replicas"].is_null();
+        let are_all_free =
+            |gpus: &Vec<Value>| !gpus.is_empty() && gpus.iter().all(is_whole_and_free) && self.offers(gpus);
+        until("every GPU to be free and offered", || self.gpus(), are_all_free);
+    }
+
+    /// Whether kubelet and the scheduler count all of these rows of `status` that have the first one's resource.
+    fn offers(self, gpus: &[Value]) -> bool {
         let resource = gpus[0]["resource"].as_str().unwrap();
         if resource.ends_with("-claim") {
-            return until_eq(|| self.published().map(|uuids| uuids.len()), Some(gpus.len()));
+            return self.published().is_some_and(|uuids| uuids.len() == gpus.len());
         }
-        let of_that_resource = gpus.iter().filter(|gpu| gpu["resource"] == resource);
-        let devices: u64 = of_that_resource.map(|gpu| gpu["replicas"].as_u64().unwrap_or(1)).sum();
-        let counts = || [self.healthy_in_kubelet(resource).len().to_string(), self.allocatable(resource)];
-        until_eq(counts, [devices.to_string(), devices.to_string()]);
+        let count = gpus.iter().filter(|gpu| gpu["resource"] == resource).count();
+        self.allocatable(resource) == count.to_string() && self.healthy_in_kubelet(resource).len() == count
     }
 
     /// The plugin's pod, once it runs.
